@@ -69,7 +69,7 @@ def _search(case: Case, graph: LossGraph) -> Iterator[Attenuation]:
         always = max(map(largest, starved)) <= floor and curves.movement(starved) <= _STILL
         if not (shut or (always and fed.nonzero)):
             continue
-        onward = {step.id for step in lineage.descendants(gate)}
+        onward = lineage.onward(gate)
         flat = any(step.role is Role.FLAT and step.id in onward for step in graph.steps.values())
         if flat and not any(leaf.nonzero for leaf in starved):
             continue

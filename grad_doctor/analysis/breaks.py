@@ -177,7 +177,7 @@ def follower_call(case: Case, item: Break) -> Stack:
 
 def region(case: Case, item: Break) -> list[Step]:
     """The breaks, and the steps from them to the root."""
-    toward = {step.id for step in case.lineage.ancestors(item.root)}
+    toward = case.lineage.behind(item.root)
     return [step for step in case.lineage.descendants(item.step, *item.peers) if step.id in toward]
 
 

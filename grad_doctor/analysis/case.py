@@ -1,4 +1,4 @@
-"""The evidence, with the questions that rules ask of it."""
+"""The evidence, with the questions that checks ask of it."""
 
 from __future__ import annotations
 
@@ -29,12 +29,11 @@ class Case:
         self.training = evidence.training if evidence.failure is None else None
         """Set where a watched run raised nothing, so that silent faults are asked for."""
         self.stack: Stack = self.failure.stack if self.failure else ()
-        self.message = self.failure.message if self.failure else ""
         self.traced = lineage is not evidence.inferred
         self._shared: dict[Any, Any] = {}
 
     def once(self, analysis: Callable[[Case], T]) -> T:
-        """The result of an analysis that several rules read."""
+        """The result of an analysis that several checks read."""
         if analysis not in self._shared:
             self._shared[analysis] = analysis(self)
         result: T = self._shared[analysis]
@@ -47,12 +46,6 @@ class Case:
     def site(self) -> Site | None:
         """Where the error was raised."""
         return self.stack[-1] if self.stack else None
-
-    @property
-    def own_stack(self) -> Stack:
-        """The traceback, without its last frames in installed packages."""
-        ends = [depth + 1 for depth, site in enumerate(self.stack) if editable(site)]
-        return self.stack[: ends[-1]] if ends else self.stack
 
     @cached_property
     def failing(self) -> list[Step]:
@@ -157,13 +150,17 @@ class Case:
     def storages(self, steps: Iterable[Step]) -> set[int]:
         return {step.storage for step in steps}
 
+    def reached(self, *steps: Step) -> set[int]:
+        """The storages of the leaves that gradients reach from these values."""
+        return self.storages(self.lineage.leaves(*steps))
+
     @cached_property
     def optimized(self) -> set[int]:
         """The storages that some optimizer holds."""
         holders = [*self.lineage.with_role(Role.OPTIMIZER), *self.lineage.with_role(Role.STEP)]
         keys = {key for optimizer in self.namespace.optimizers for key in optimizer.keys}
         held = self.storages(step for step in self.lineage.steps if step.facts and step.facts.key in keys)
-        return held | self.storages(source for step in holders for source in self.lineage.inputs(step))
+        return held | self.storages(self.lineage.inputs(*holders))
 
     @cached_property
     def written(self) -> set[int]:
@@ -183,7 +180,7 @@ class Case:
             return self._would_step(backward) if self.traced and self.failure else set()
         following = self.lineage.with_role(Role.BACKWARD, steps[0].id)
         group = [step for step in steps if not following or step.id < following[0].id]
-        return self.storages(source for step in group for source in self.lineage.inputs(step))
+        return self.storages(self.lineage.inputs(*group))
 
     def _would_step(self, backward: Step) -> set[int]:
         """A trace ends at the error. The source tells which optimizer was to step next."""

@@ -17,7 +17,7 @@ def raised(case: Case, *kinds: Symptom | Detail) -> Failure | None:
 
 
 def given(case: Case) -> list[Step]:
-    return [source for step in case.failing for source in case.lineage.inputs(step)]
+    return case.lineage.inputs(*case.failing)
 
 
 def own_part(stack: Stack) -> Stack:

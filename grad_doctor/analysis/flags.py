@@ -60,11 +60,11 @@ def missing(case: Case) -> list[Missing]:
     if lost := breaks.graphless(case):
         found += _never_required(case, *lost)
     for call in case.failing_passes if case.shows(Symptom.UNTRACKED_INPUT) else ():
-        used = {step.id for step in lineage.ancestors(*lineage.inputs(call))}
+        used = lineage.behind(*lineage.inputs(call))
         asked = [s for s in (lineage[i] for i in call.wrt) if s.id in used or s.op != "grad_of"]
         found.append(Missing(Need.DERIVATIVE, [s for s in asked if not s.tracked], case.root(call)))
     if case.shows(Symptom.NONE_GRAD, Symptom.UNUSED) and (wanted := gradient_reach.wanted(case)):
-        used = {step.id for step in lineage.ancestors(wanted[0])}
+        used = lineage.behind(wanted[0])
         late = [s for s in wanted[1] if s.role is Role.FLAG and s.id not in used and used & {*s.inputs[:1]}]
         steps = [step for step in wanted[1] if not step.tracked or step in late]
         found.append(Missing(Need.GRADIENT, steps, case.root(wanted[0])))
@@ -177,7 +177,7 @@ def _held(case: Case, optimizer: Optimizer) -> Iterator[Missing]:
         return
     if idle == optimizer.keys and not any(other.fed for other in case.training.optimizers):
         for root in filter(None, map(case.root, gradient_reach.passes(case)[-1:])):
-            used = {step.id for step in case.lineage.ancestors(root)}
+            used = case.lineage.behind(root)
             steps = [step for step in ownership.stepped(case, optimizer) if step.id in used]
             yield Missing(Need.STEP, steps, root, (Habit.PLAIN_DATA,), optimizer=entity)
     made = entity.made if idle and entity else ()

@@ -52,7 +52,7 @@ def unreached(case: Case) -> dict[int, Step]:
         for key, facts in optimizer.facts.items()
         if facts.requires_grad and key not in training.leaves
     }
-    steps = (s for s in lineage.steps if s.facts and s.facts.key in keys and lineage.is_leaf(s))
+    steps = (s for s in lineage.steps if s.facts and s.facts.key in keys and s.is_leaf)
     return {step.storage: step for step in steps if step.storage not in case.once(_updated_by_hand)}
 
 
@@ -60,7 +60,7 @@ def _updated_by_hand(case: Case) -> set[int]:
     """Given a `.grad`, or written from other parameters as an average is. Not initialised or clamped."""
     lineage, found = case.lineage, set()
     stepping = {step.stack for step in lineage.with_role(Role.STEP)}
-    learnt = {step.id for step in lineage.descendants(*(s for s in lineage.steps if s.has(Trait.PARAMETER)))}
+    learnt = lineage.onward(*(s for s in lineage.steps if s.has(Trait.PARAMETER)))
     for step in lineage.steps:
         if not case.is_current(step) or step.stack in stepping:
             continue
@@ -88,7 +88,7 @@ def wanted(case: Case) -> tuple[Step, list[Step]] | None:
         return None
     if case.shows(Symptom.UNREDUCED):
         for backward in reversed(lineage.with_role(Role.BACKWARD)):
-            reached = case.storages(lineage.leaves(*lineage.inputs(backward)))
+            reached = case.reached(*lineage.inputs(backward))
             held = {
                 s.storage: s for s in lineage.steps if s.has(Trait.PARAMETER) and s.tracked and case.named(s)
             }
@@ -137,7 +137,7 @@ def _before_wanted(case: Case) -> Iterator[Break]:
     if (found := wanted(case)) is None or (root := case.root(found[0])) is None:
         return
     backward, missed = found
-    behind = {step.id for step in case.lineage.descendants(*missed)}
+    behind = case.lineage.onward(*missed)
     for item in breaks.search(case, root, through_graph=True):
         if item.step.id in behind and item.kind not in (Kind.FLAT, Kind.FROZEN) and item.step not in missed:
             yield replace(item, backward=backward, starved=missed)
@@ -227,7 +227,7 @@ def _is_cover_up(case: Case, backward: Step, root: Step) -> bool:
     """Whether all that this pass reaches is a value that was made to require grad after it lost its graph."""
     lineage = case.lineage
     graph = lineage.graph(root)
-    leaves = [step for step in graph if lineage.is_leaf(step)]
+    leaves = [step for step in graph if step.is_leaf]
     if not all(step.role in (Role.FLAG, Role.CUT) and not step.has(Trait.PARAMETER) for step in leaves):
         return False
     used = any(user.op == "grad" or user.role is Role.STEP for leaf in leaves for user in lineage.users(leaf))

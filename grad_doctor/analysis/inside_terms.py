@@ -50,11 +50,11 @@ def _unscored_draw(case: Case, item: Break) -> Step | None:
     lineage = case.lineage
     if item.kind is not Kind.FLAT or item.step.op != "normal":
         return None
-    onward = {step.id for step in lineage.descendants(item.step)}
+    onward = lineage.onward(item.step)
     users = [term for term in loss_terms.terms(case, item.root) if term.id in onward and term.tracked]
     after = (step for step in lineage.graph(*users) if step.id in onward and step is not item.step)
     beside = [source for step in after for source in lineage.inputs(step) if source.id not in onward]
-    scored = case.storages(lineage.leaves(*beside)) & case.storages(item.starved)
+    scored = case.reached(*beside) & case.storages(item.starved)
     return users[0] if users and not scored else None
 
 
@@ -64,7 +64,7 @@ def _fed_anew(case: Case, item: Break) -> Step | None:
     if item.kind is not Kind.CUT or breaks.is_snapshot(item.step) or breaks.is_deliberate(case, item):
         return None
     leaf = next((step for step in breaks.region(case, item) if step.tracked), None)
-    if leaf is None or not lineage.is_leaf(leaf) or leaf.has(Trait.PARAMETER) or not case.is_current(leaf):
+    if leaf is None or not leaf.is_leaf or leaf.has(Trait.PARAMETER) or not case.is_current(leaf):
         return None
     users = lineage.users(leaf)
     asked = any(leaf.id in step.wrt for step in lineage.with_role(Role.BACKWARD, leaf.id))
@@ -72,5 +72,5 @@ def _fed_anew(case: Case, item: Break) -> Step | None:
         return None
     if not any(source.has(Trait.PARAMETER) for user in users for source in lineage.inputs(user)):
         return None
-    onward = {step.id for step in lineage.descendants(leaf)}
+    onward = lineage.onward(leaf)
     return next((term for term in loss_terms.terms(case, item.root) if term.id in onward), None)

@@ -9,13 +9,13 @@ _SHORT = 5
 
 
 def is_computed(case: Case, step: Step) -> bool:
-    return step.tracked is not False and not case.lineage.is_leaf(step)
+    return step.tracked is not False and not step.is_leaf
 
 
 def meant_leaf(case: Case, step: Step) -> Step | None:
     """The leaf just behind this tensor, if it has no name of its own and so was meant to be this one."""
     graph = case.lineage.graph(step)
-    leaves = [part for part in graph if case.lineage.is_leaf(part)]
+    leaves = [part for part in graph if part.is_leaf]
     if len(leaves) != 1 or len(graph) > _SHORT or not leaves[0].site or not step.site:
         return None
     own, ours = ({m.site.text for m in case.mentions(part) if m.binds} for part in (leaves[0], step))

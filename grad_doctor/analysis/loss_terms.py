@@ -47,8 +47,8 @@ def idle(case: Case, backward: Step, found: Sequence[Break], stepped: Set[int]) 
     lineage, root = case.lineage, case.lineage[backward.inputs[0]]
     if len(every := terms(case, root)) == 1:
         return
-    began = max((step.id for step in lineage.with_role(Role.STEP, before=backward.id)), default=-1)
-    reached = case.storages(lineage.leaves(root))
+    began = lineage.latest(Role.STEP, backward.id)
+    reached = case.reached(root)
     trained = reached if not stepped else stepped if stepped & reached else set()
     for term in every:
         own = lineage.leaves(term)
@@ -74,7 +74,7 @@ def _is_flat(case: Case, term: Step) -> bool:
     """Whether it has a graph, and every way back through that meets an operation with no slope."""
     graph, sloped = case.lineage.graph(term), set[int]()
     for step in graph:
-        if step.role is not Role.FLAT and (case.lineage.is_leaf(step) or not sloped.isdisjoint(step.inputs)):
+        if step.role is not Role.FLAT and (step.is_leaf or not sloped.isdisjoint(step.inputs)):
             sloped.add(step.id)
     return any(step.op in ops.FLAT for step in graph) and term.id not in sloped
 
@@ -107,9 +107,9 @@ def _unscored(case: Case, item: Break, every: list[Step]) -> Step | None:
     if not item.step.layer or any(call.calls("torch", "rsample") for call in lineage.calls.values()):
         return None
     shaped = {step.id for step in lineage.graph(*lineage.inputs(item.step)) if not step.is_leaf}
-    onward = {step.id for step in lineage.descendants(item.step)}
+    onward = lineage.onward(item.step)
     users = [term for term in every if term.id in onward]
-    scored = case.storages(lineage.leaves(*users)) & case.storages(item.starved)
+    scored = case.reached(*users) & case.storages(item.starved)
     return (
         users[0] if users and not scored and any(s.id in shaped for s in lineage.graph(item.root)) else None
     )

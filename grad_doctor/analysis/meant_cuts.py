@@ -99,5 +99,5 @@ def _signs(case: Case, item: Break) -> tuple[bool, ...]:
 
 
 def _fed(case: Case) -> set[int]:
-    roots = (root for step in case.current(Role.BACKWARD) for root in case.lineage.inputs(step))
-    return case.storages(case.lineage.leaves(*roots))
+    roots = case.lineage.inputs(*case.current(Role.BACKWARD))
+    return case.reached(*roots)

@@ -136,7 +136,7 @@ def takes_turns(case: Case, step: Step) -> bool:
 
 
 def operations_behind(case: Case, *steps: Step) -> list[Step]:
-    return [step for step in case.lineage.graph(*steps) if not case.lineage.is_leaf(step)]
+    return [step for step in case.lineage.graph(*steps) if not step.is_leaf]
 
 
 def between(case: Case, reuse: Reuse) -> Sequence[Step]:
@@ -144,7 +144,7 @@ def between(case: Case, reuse: Reuse) -> Sequence[Step]:
 
 
 def stepped(case: Case, reuse: Reuse) -> bool:
-    leaves = case.storages(case.lineage.leaves(*reuse.frontier))
+    leaves = case.reached(*reuse.frontier)
     return any(leaves.intersection(step.writes) for step in between(case, reuse))
 
 
@@ -173,7 +173,7 @@ def cache(case: Case, reuse: Reuse) -> Stack:
         sources := [step for step in case.lineage.inputs(value) if step.tracked is not False]
     ):
         value = sources[0]
-    if case.optimized and case.optimized.isdisjoint(case.storages(case.lineage.leaves(value))):
+    if case.optimized and case.optimized.isdisjoint(case.reached(value)):
         return ()
     for depth, site in reversed(list(enumerate(value.stack))):
         statement, guard = site.statement.node, site.unit.parent(site.statement.node)
@@ -203,7 +203,7 @@ def reads(case: Case, values: Sequence[Step], graph: Sequence[Step]) -> list[Men
 def idle(case: Case, steps: Sequence[Step], backward: Step) -> list[Step]:
     """Those whose parameters the optimizers that step after this pass do not train."""
     trained = case.stepped_after(backward)
-    return [s for s in steps if trained and trained.isdisjoint(case.storages(case.lineage.leaves(s)))]
+    return [s for s in steps if trained and trained.isdisjoint(case.reached(s))]
 
 
 def idle_reads(case: Case, reuse: Reuse, backward: Step) -> list[Mention]:

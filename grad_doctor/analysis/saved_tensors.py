@@ -47,10 +47,10 @@ def _bare(name: str) -> str:
 def executed(case: Case, backward: Step) -> list[Step]:
     """The operations that a pass runs backward through."""
     lineage = case.lineage
-    graph = [step for step in lineage.graph(*lineage.inputs(backward)) if not lineage.is_leaf(step)]
+    graph = [step for step in lineage.graph(*lineage.inputs(backward)) if not step.is_leaf]
     if not backward.wrt:
         return graph
-    needed = {step.id for step in lineage.descendants(*(lineage[index] for index in backward.wrt))}
+    needed = lineage.onward(*(lineage[index] for index in backward.wrt))
     return [step for step in graph if step.id in needed and step.id not in backward.wrt]
 
 
@@ -117,7 +117,7 @@ def overwritten(case: Case, backward: Step) -> list[Conflict]:
 def is_update(case: Case, conflict: Conflict) -> bool:
     """Whether the write trains weights. An embedding with `max_norm` only rescales them."""
     origin, writer = case.lineage.origin(conflict.saved), conflict.writer
-    of_leaf = bool(origin.tracked) and case.lineage.is_leaf(origin)
+    of_leaf = bool(origin.tracked) and origin.is_leaf
     return writer.role is Role.STEP or (of_leaf and writer.op != "renorm")
 
 

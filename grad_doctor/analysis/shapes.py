@@ -39,7 +39,7 @@ def origin(case: Case, root: Step) -> Origin:
         if len(inputs) > 1 and step.op not in _ADDS:
             return found
         if len(inputs) > 1:
-            shown = step if case.lineage.is_leaf(wide[0]) else wide[0]
+            shown = step if wide[0].is_leaf else wide[0]
             found = Origin(shown, wide[0], step, next(filter(None, kinds)))
         elif found.term is step and _is_weighted(case, step, wide[0]):
             found = Origin(wide[0], wide[0], found.total, found.how)
@@ -51,7 +51,7 @@ def origin(case: Case, root: Step) -> Origin:
 def _is_weighted(case: Case, product: Step, term: Step) -> bool:
     """Whether a term that another statement computed only gets its constant factor here."""
     apart = term.site and product.site and term.site.statement != product.site.statement
-    return bool(apart) and not case.lineage.is_leaf(term)
+    return bool(apart) and not term.is_leaf
 
 
 def _reduced(case: Case, step: Step, depth: int = 6) -> str:

@@ -40,7 +40,7 @@ def ruined(case: Case, step: Step) -> list[Stack]:
     """The calls that made the weights which are now NaN."""
     training, lineage = case.evidence.training, case.lineage
     onward = [s for s in lineage.descendants(step) if s.role is Role.BACKWARD][:1]
-    leaves = lineage.leaves(step, *(root for s in onward for root in lineage.inputs(s)))
+    leaves = lineage.leaves(step, *lineage.inputs(*onward))
     if training is None:
         return []
     logs = ((leaf, training.leaves.get(leaf.key or 0)) for leaf in leaves)

@@ -47,7 +47,7 @@ def awaits_its_turn(case: Case, step: Step) -> bool:
 
 def _reached_in_source(case: Case) -> set[int]:
     source = Case(case.evidence, case.evidence.inferred)
-    roots = (root for backward in source.current(Role.BACKWARD) for root in source.lineage.inputs(backward))
+    roots = source.lineage.inputs(*source.current(Role.BACKWARD))
     return {leaf.facts.key for leaf in source.lineage.leaves(*roots) if leaf.facts}
 
 
@@ -55,7 +55,7 @@ def untracked_stranger(case: Case) -> tuple[Step, list[Step]] | None:
     """Where `grad` refuses an input with no graph: the call, and such inputs as the output never used."""
     lineage = case.lineage
     for call in case.failing_passes[:1] if case.shows(Symptom.UNTRACKED_INPUT) else ():
-        used = {step.id for step in lineage.ancestors(*lineage.inputs(call))}
+        used = lineage.behind(*lineage.inputs(call))
         asked = [lineage[index] for index in call.wrt if index not in used]
         if derived := [step for step in asked if step.tracked is False and step.inputs]:
             return call, derived

@@ -26,7 +26,7 @@ def chain(case: Case, step: Step) -> list[Step]:
 
 def leaf(case: Case, write: Step) -> Step | None:
     """The leaf that requires grad whose memory it changes."""
-    found = next(filter(case.lineage.is_leaf, chain(case, write)), None)
+    found = next((step for step in chain(case, write) if step.is_leaf), None)
     return found if found and found.tracked else None
 
 
@@ -59,7 +59,7 @@ def target(case: Case, write: Step) -> Site | None:
 def is_private(case: Case, write: Step, name: Site | None) -> bool:
     """Whether all later readers of the memory would also see a new tensor, bound to `name` or returned."""
     lineage, mentions = case.lineage, case.mentions(write)
-    onward = {step.id for step in lineage.descendants(write)}
+    onward = lineage.onward(write)
     older = [step for step in lineage.steps[: write.id] if step.storage == write.storage]
     if pieces := [step.stack[:-1] for step in chain(case, write)[:1] if step.op in ops.MULTIPLE_VIEWS]:
         older = [s for s in older if s.op not in ops.MULTIPLE_VIEWS or s.stack[:-1] not in pieces]  # disjoint
@@ -97,7 +97,7 @@ def uses_gradient(case: Case, step: Step) -> bool:
     for _ in range(_NEAR):
         if any(s.op in ("grad", "grad_of") for s in level):
             return True
-        computed = (s for s in level if not (s.tracked and lineage.is_leaf(s)))
+        computed = (s for s in level if not (s.tracked and s.is_leaf))
         level = list({source.id: source for s in computed for source in lineage.inputs(s)}.values())[:_WIDE]
     return False
 
@@ -130,7 +130,7 @@ def rebinding(case: Case, steps: Iterable[Step]) -> Step | None:
     lineage = case.lineage
     for step in steps:
         if (name := assignee(step)) and step.op != "grad_of" and uses_gradient(case, step):
-            leaves = (s for s in lineage.ancestors(step)[:-1] if s.tracked and lineage.is_leaf(s))
+            leaves = (s for s in lineage.ancestors(step)[:-1] if s.tracked and s.is_leaf)
             sites = (mention.site for leaf in leaves for mention in case.mentions(leaf))
             if any(site.text == name.text and site.function is name.function for site in sites):
                 return step

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, dataclass_transform
 
 from ..analysis.case import Case
 from ..facts.doubts import Harm, Reason
@@ -49,9 +49,15 @@ class Account:
     """The step to draw from."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fault(ABC):
-    code: ClassVar[str]
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _Frozen:
+    """Makes each subclass a frozen dataclass, whose fields are given by keyword."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+
+
+class Fault(_Frozen, ABC):
     harm: ClassVar[Harm] = Harm.STOPS_GRADIENTS
 
     culprit: Stack
@@ -61,6 +67,11 @@ class Fault(ABC):
     doubts: Sequence[Reason] = ()
     affected: Sequence[str] = ()
     """The names of the parameters that suffer."""
+
+    @property
+    @abstractmethod
+    def code(self) -> str:
+        """One of `registry.CODES`. Most causes have only one, and set it as a class attribute."""
 
     @abstractmethod
     def describe(self, case: Case) -> Account: ...

@@ -211,8 +211,8 @@ class Lineage:
     def __getitem__(self, index: int) -> Step:
         return self.steps[index]
 
-    def inputs(self, step: Step) -> list[Step]:
-        return [self.steps[index] for index in step.inputs]
+    def inputs(self, *steps: Step) -> list[Step]:
+        return [self.steps[index] for step in steps for index in step.inputs]
 
     @cached_property
     def _users(self) -> dict[int, list[Step]]:
@@ -222,8 +222,8 @@ class Lineage:
                 users.setdefault(index, []).append(step)
         return users
 
-    def users(self, step: Step) -> list[Step]:
-        return self._users.get(step.id, [])
+    def users(self, *steps: Step) -> list[Step]:
+        return [user for step in steps for user in self._users.get(step.id, ())]
 
     @cached_property
     def _by_role(self) -> dict[Role, list[Step]]:
@@ -235,6 +235,10 @@ class Lineage:
     def with_role(self, role: Role, after: int = -1, before: int | None = None) -> list[Step]:
         end = len(self.steps) if before is None else before
         return [step for step in self._by_role.get(role, ()) if after < step.id < end]
+
+    def latest(self, role: Role, before: int) -> int:
+        """The id of the last such step before this id, or -1."""
+        return max((step.id for step in self.with_role(role, before=before)), default=-1)
 
     def _spread(self, start: Iterable[Step], onward: Callable[[Step], Iterable[Step]]) -> list[Step]:
         seen = {step.id: step for step in start}
@@ -253,20 +257,25 @@ class Lineage:
     def descendants(self, *steps: Step) -> list[Step]:
         return self._spread(steps, self.users)
 
-    def is_leaf(self, step: Step) -> bool:
-        return step.is_leaf
+    def behind(self, *steps: Step) -> set[int]:
+        """The ids of the `ancestors`."""
+        return {step.id for step in self.ancestors(*steps)}
+
+    def onward(self, *steps: Step) -> set[int]:
+        """The ids of the `descendants`."""
+        return {step.id for step in self.descendants(*steps)}
 
     def graph(self, *steps: Step) -> list[Step]:
         """The part of the ancestors that gradients reach, oldest first."""
 
         def onward(step: Step) -> Iterator[Step]:
-            if not self.is_leaf(step):
+            if not step.is_leaf:
                 yield from (source for source in self.inputs(step) if source.tracked is not False)
 
         return self._spread((step for step in steps if step.tracked is not False), onward)
 
     def leaves(self, *steps: Step) -> list[Step]:
-        return [step for step in self.graph(*steps) if self.is_leaf(step)]
+        return [step for step in self.graph(*steps) if step.is_leaf]
 
     def origin(self, step: Step) -> Step:
         """The step that first made this value's memory."""

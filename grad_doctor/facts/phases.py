@@ -35,9 +35,7 @@ class Phases:
             return Phase.UPDATE
         if step.modules or any(step.stack[:n] in self._forward_calls for n in range(1, len(step.stack))):
             return Phase.FORWARD
-        born = step.role is Role.OPTIMIZER or (
-            step.tracked and self._lineage.is_leaf(step) and not step.writes
-        )
+        born = step.role is Role.OPTIMIZER or (step.tracked and step.is_leaf and not step.writes)
         if born or _constructs(step):
             return Phase.CONSTRUCT
         return Phase.FORWARD if step.id in self._toward_loss and step.role is not Role.SOURCE else Phase.OTHER
@@ -46,7 +44,7 @@ class Phases:
     def _toward_loss(self) -> set[int]:
         lineage = self._lineage
         ends = [*lineage.with_role(Role.BACKWARD), *(lineage[index] for index in lineage.failing)]
-        return {step.id for step in lineage.ancestors(*ends)}
+        return lineage.behind(*ends)
 
     @cached_property
     def _by_hand(self) -> set[int]:

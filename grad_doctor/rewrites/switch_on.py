@@ -144,7 +144,7 @@ def _share_a_statement(depth: int, ours: Sequence[Step], spared: Sequence[Step])
 
 def _keep_cut(case: Case, ours: Sequence[Step], spared: Sequence[Step]) -> list[Edit]:
     """Detaches what is meant to have no graph, where it joins the values that get theirs back."""
-    theirs = {step.id for step in case.lineage.descendants(*spared)} - {step.id for step in ours}
+    theirs = case.lineage.onward(*spared) - {step.id for step in ours}
     pairs = ((case.lineage[index], user) for user in ours for index in user.inputs if index in theirs)
     return list(dict.fromkeys(edit for value, user in pairs for edit in undo_cut.detach(case, value, user)))
 

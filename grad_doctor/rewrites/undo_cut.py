@@ -81,11 +81,11 @@ def rejoin(case: Case, item: Break, skip: Iterable[Step] = ()) -> list[Edit] | N
 
 def _other_readers(case: Case, item: Break) -> list[Edit]:
     lineage, stretch = case.lineage, breaks.stretch(case, item)
-    ours = {step.id for step in lineage.ancestors(item.root)}
-    later = {step.id for step in lineage.descendants(item.root)}
+    ours = lineage.behind(item.root)
+    later = lineage.onward(item.root)
     passes = (step for step in lineage.with_role(Role.BACKWARD) if item.backward and step.id not in later)
     others = [step for step in passes if item.backward and step.stack != item.backward.stack]
-    theirs = {step.id for step in lineage.ancestors(*others)} - ours
+    theirs = lineage.behind(*others) - ours
     places = {step.stack for step in stretch}
     found: list[Edit] = []
     for value in stretch:

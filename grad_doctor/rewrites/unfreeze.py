@@ -87,7 +87,7 @@ def _never_freeze(step: Step, site: Site) -> list[Edit]:
 
 def require(case: Case, steps: Sequence[Step], root: Step | None, late: Sequence[Step]) -> Repair:
     """Sets the flag where a tensor is made, or else just before its first use toward the root."""
-    toward = {step.id for step in case.lineage.ancestors(root)} if root else set()
+    toward = case.lineage.behind(root) if root else set()
     edits, changes, spoilt = [], [], []
     for step in steps:
         users = [user for user in case.lineage.users(step) if user.id in toward]

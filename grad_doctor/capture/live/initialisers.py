@@ -24,7 +24,7 @@ def left_out(lineage: Lineage) -> Lineage:
         ):
             fresh.add(step.storage)
         elif step.writes and step.storage in fresh and step.id not in lineage.failing:
-            if step.tracked and step.inputs and lineage.is_leaf(steps[step.inputs[0]]):
+            if step.tracked and step.inputs and steps[step.inputs[0]].is_leaf:
                 leaves[step.id] = step.inputs[0]
                 step = Step(step.id, step.op, Role.OPAQUE, (), storage=step.id)
             step = replace(step, writes=())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from ...analysis import breaks, gradient_reach
@@ -38,7 +38,6 @@ def effect(case: Case, one: Missing) -> str:
     }.get(one.need, "`.grad` stays None")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Broken(Fault):
     item: Break
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis import breaks
 from ...analysis.breaks import Kind
@@ -23,7 +23,6 @@ def detect(case: Case) -> Iterator[Fault]:
         yield LibraryCheckpoint(culprit=tuple(reentrant.settings(case)), doubts=[Doubt.INTENT])
 
 
-@dataclass(frozen=True, kw_only=True)
 class CheckpointCut(Broken):
     code = "checkpoint"
 

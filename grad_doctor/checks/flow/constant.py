@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import breaks, flags, gradient_reach
 from ...analysis.case import Case, editable
@@ -46,7 +45,6 @@ def detect(case: Case) -> Iterator[Fault]:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ConstantLoss(Fault):
     code = "nothing-trainable"
     step: Step

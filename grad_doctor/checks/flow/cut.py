@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis import breaks
 from ...analysis.breaks import Kind
@@ -39,7 +39,6 @@ def detect(case: Case) -> Iterator[Fault]:
     yield from (Unseen.of(case, item) for item in found(case, Kind.OPAQUE))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Unseen(Broken):
     code = "graph-cut"
 
@@ -48,7 +47,6 @@ class Unseen(Broken):
         return self.account(case, cause, "could not be seen into")
 
 
-@dataclass(frozen=True, kw_only=True)
 class CopyCalled(Broken):
     code = "graph-cut"
 
@@ -63,7 +61,6 @@ class CopyCalled(Broken):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Cut(Broken):
     code = "graph-cut"
 

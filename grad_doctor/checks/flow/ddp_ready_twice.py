@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 
@@ -43,7 +42,6 @@ class Why(Enum):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReadyTwice(Fault):
     code = "checkpoint"
     why: Why

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum
 
 from ...analysis import distributed, gradient_reach, unused
@@ -29,7 +28,6 @@ class Why(Enum):
     NEVER_CALLED = "The forward pass never uses this layer", "never used"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Unreduced(Fault):
     code = "unused-input"
     harm = Harm.LEAVES_UNUSED

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis import flags
 from ...analysis.case import Case
@@ -24,7 +24,6 @@ def detect(case: Case) -> Iterator[Fault]:
             )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Frozen(Fault):
     code = "nothing-trainable"
     missing: Missing

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.breaks import Kind
 from ...analysis.case import Case
@@ -21,7 +20,6 @@ def detect(case: Case) -> Iterator[Fault]:
         yield HardOperation.of(case, item, culprit=case.layer_or_call(item.step))
 
 
-@dataclass(frozen=True, kw_only=True)
 class HardOperation(Broken):
     code = "non-differentiable"
 

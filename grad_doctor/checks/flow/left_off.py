@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import breaks
 from ...analysis.breaks import Kind
@@ -45,7 +44,6 @@ def _words(case: Case, switch: Switch) -> tuple[str, str, list[tuple[Stack, str]
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class RanWhileOff(Broken):
     code = "grad-mode-off"
     switch: Switch
@@ -61,7 +59,6 @@ class RanWhileOff(Broken):
         yield switch_on.for_good(case, self.switch, self.item.peers)
 
 
-@dataclass(frozen=True, kw_only=True)
 class StillOff(Fault):
     """The source does not show what ran meanwhile."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from difflib import get_close_matches
 
 from ...analysis import flags
@@ -61,7 +60,6 @@ def _attempts(case: Case) -> Iterator[tuple[Site, ast.Attribute]]:
                     yield Site(run.unit, node), target
 
 
-@dataclass(frozen=True, kw_only=True)
 class MisspeltFlag(Fault):
     code = "nothing-trainable"
     owner: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ...analysis import flags
 from ...analysis.case import Case
@@ -40,7 +39,6 @@ def _branch_without_flag(case: Case, step: Step) -> Step:
     return next((_branch_without_flag(case, one) for one in reversed(options) if not one.tracked), step)
 
 
-@dataclass(frozen=True, kw_only=True)
 class NeverRequired(Fault):
     code = "nothing-trainable"
     missing: Missing

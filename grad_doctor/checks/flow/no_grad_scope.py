@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from ...analysis.breaks import Kind
 from ...analysis.case import Case, editable
@@ -26,7 +25,6 @@ def detect(case: Case) -> Iterator[Fault]:
             yield InScope.of(case, item, culprit=switch.stack, rests_on=[switch, item.step], switch=switch)
 
 
-@dataclass(frozen=True, kw_only=True)
 class InScope(Broken):
     code = "no-grad-scope"
     switch: Switch

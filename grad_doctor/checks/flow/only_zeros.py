@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import gradient_reach
 from ...analysis.case import Case
@@ -48,7 +47,7 @@ def detect(case: Case) -> Iterator[Fault]:
 def _deadlock(case: Case, graph: list[Step], stuck: set[int]) -> Fault | None:
     """Each of two weights that multiply each other is zero, and so is the other's gradient."""
     lineage = case.lineage
-    leaves = (step for step in graph if lineage.is_leaf(step) and step.facts and step.facts.key in stuck)
+    leaves = (step for step in graph if step.is_leaf and step.facts and step.facts.key in stuck)
     blank = {step.id: step for step in leaves if (log := _log(case, step)) and log.blank}
     for weight in list(blank.values())[:_GATES]:
         for user in lineage.users(weight):
@@ -65,7 +64,7 @@ def _deadlock(case: Case, graph: list[Step], stuck: set[int]) -> Fault | None:
 
 def _is_fed(case: Case, gate: Step, graph: list[Step]) -> bool:
     """Whether gradients arrive at the gate, and the next layer is not what turns them to zero."""
-    onward = {step.id for step in case.lineage.descendants(gate)}
+    onward = case.lineage.onward(gate)
     for step in graph:
         weights = [s for s in case.lineage.inputs(step) if s.has(Trait.PARAMETER)]
         if step.id in onward and weights:
@@ -78,7 +77,6 @@ def _log(case: Case, step: Step) -> Leaf | None:
     return case.training.leaves.get(step.facts.key) if case.training and step.facts else None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClosedGate(Fault):
     code, harm = "non-differentiable", Harm.WEAKENS
     step: Step

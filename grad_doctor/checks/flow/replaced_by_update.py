@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from ...analysis import breaks, flags, writes
 from ...analysis.breaks import Kind
@@ -33,7 +32,6 @@ def detect(case: Case) -> Iterator[Fault]:
             )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Unflagged(Fault):
     code = "nothing-trainable"
     update: Step

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis.breaks import Kind
 from ...analysis.case import Case, editable
@@ -35,7 +35,7 @@ def _loss_beside(case: Case, site: Site) -> Site | None:
     targets, lineage = site.unit.parent(site.node), case.lineage
     if not isinstance(targets, ast.Tuple):
         return None
-    trained = {step.id for step in lineage.ancestors(*lineage.with_role(Role.BACKWARD))}
+    trained = lineage.behind(*lineage.with_role(Role.BACKWARD))
     losses = lineage.descendants(*(step for step in lineage.steps if ops.is_loss(step.op) and step.tracked))
     mentions = (m for step in losses if step.tracked and step.id not in trained for m in case.mentions(step))
     return next(
@@ -43,7 +43,6 @@ def _loss_beside(case: Case, site: Site) -> Site | None:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Swapped(Broken):
     code = "non-differentiable"
     other: Site

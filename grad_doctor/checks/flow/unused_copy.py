@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import gradient_reach, unused
 from ...analysis.case import Case
@@ -22,7 +21,6 @@ _ALLOW = Shortcut(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
 class LaterCopy(Fault):
     code = "unused-input"
     asked: Step
@@ -61,7 +59,7 @@ def detect(case: Case) -> Iterator[LaterCopy]:
     if wanted is None:
         return
     backward, (asked, *_) = wanted
-    used = {step.id for step in case.lineage.ancestors(*case.lineage.inputs(backward))}
+    used = case.lineage.behind(*case.lineage.inputs(backward))
     joined = asked.op in ("cat", "stack", "concat") and asked.inputs and used.issuperset(asked.inputs)
     base = None if joined else unused.original(case, asked, used)
     had_graph = case.shows(Symptom.UNUSED) or (base and base.tracked)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import gradient_reach, unused
 from ...analysis.case import Case, editable
@@ -17,7 +16,6 @@ from ...source import edits as change
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class UnusedInput(Fault):
     code = "unused-input"
     harm = Harm.LEAVES_UNUSED
@@ -66,7 +64,7 @@ def detect(case: Case) -> Iterator[Fault]:
         return
     backward, missed = gradient_reach.wanted(case) or (None, [])
     if failure.symptom is Symptom.NONE_GRAD:
-        leaves = missed and all(step.tracked and case.lineage.is_leaf(step) for step in missed)
+        leaves = missed and all(step.tracked and step.is_leaf for step in missed)
         if leaves and not case.once(gradient_reach.faults):
             yield UnusedLeaf(culprit=missed[0].stack or case.stack, affected=case.names(missed))
         return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ...analysis import gradient_reach, unused
 from ...analysis.case import Case
@@ -16,7 +15,6 @@ from ...rewrites.repair import Repair
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class UnusedLayer(Fault):
     code = "unused-input"
     harm = Harm.LEAVES_UNUSED

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import breaks
 from ...analysis.case import Case, editable
@@ -17,7 +16,6 @@ from ..fault import Account, Fault
 from .broken import cover_up
 
 
-@dataclass(frozen=True, kw_only=True)
 class UnusedOutput(Fault):
     code = "unused-input"
     output: Step
@@ -45,12 +43,12 @@ def detect(case: Case) -> Iterator[Fault]:
     trained = case.stepped_after(call)
     if any(step.tracked is not False or step.storage in trained for step in behind):
         return
-    began = max((step.id for step in lineage.with_role(Role.BACKWARD, before=call.id)), default=-1)
+    began = lineage.latest(Role.BACKWARD, call.id)
     loss = next((step for step in reversed(behind) if ops.is_loss(step.op)), root)
     if loss.role is not Role.FLOW or not editable(loss.site):
         return
     for step in reversed(lineage.with_role(Role.FLOW, began, loss.id)):
         dropped = step.tracked and case.is_current(step) and not lineage.users(step)
-        if dropped and trained & case.storages(lineage.leaves(step)):
+        if dropped and trained & case.reached(step):
             yield UnusedOutput(culprit=loss.stack, doubts=[Doubt.INTENT], output=step, root=root)
             return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import takewhile
 
 from ...analysis import gradient_reach
@@ -20,7 +19,6 @@ from ...source.unit import Site
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class NoGradientYet(Fault):
     code = "unused-input"
     name: str

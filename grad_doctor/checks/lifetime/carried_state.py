@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ...analysis import reuse
 from ...analysis.case import Case
@@ -18,7 +17,6 @@ from ..fault import Account
 from .reused import Reused
 
 
-@dataclass(frozen=True, kw_only=True)
 class CarriedState(Reused):
     carriers: Sequence[Mention]
 

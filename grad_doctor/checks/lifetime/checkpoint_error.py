@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ...analysis.case import Case
 from ...facts.doubts import Doubt
@@ -33,7 +32,6 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
 class CheckpointError(Fault):
     code = "checkpoint"
 

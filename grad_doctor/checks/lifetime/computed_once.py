@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis import keeping, reuse
 from ...analysis.case import Case
@@ -17,7 +17,6 @@ from ..fault import Account
 from .reused import Reused
 
 
-@dataclass(frozen=True, kw_only=True)
 class ComputedOnce(Reused):
     kept: Kept
 
@@ -32,9 +31,9 @@ class ComputedOnce(Reused):
 
     def repairs(self, case: Case) -> list[Repair]:
         lineage, values, second = case.lineage, self.reuse.frontier, self.reuse.second
-        inputs = (source for step in self.reuse.own for source in lineage.inputs(step))
+        inputs = lineage.inputs(*self.reuse.own)
         fresh = case.storages(source for source in inputs if source.tracked and source.is_leaf)
-        leaves, learning = case.storages(lineage.leaves(*values)), case.optimized | case.written
+        leaves, learning = case.reached(*values), case.optimized | case.written
         is_term = any(u.op == "add" and u.id in second.inputs for v in values for u in lineage.users(v))
         of_data = any(step.role is Role.SOURCE and not step.tracked for step in lineage.ancestors(*values))
         # Cut off, it would leave something without a gradient, or a penalty without effect.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ...analysis import reuse, saved_tensors
 from ...analysis.case import Case
@@ -16,7 +15,6 @@ from ..fault import Account, Fault
 from .in_place import NOT_DATA
 
 
-@dataclass(frozen=True, kw_only=True)
 class EarlyUpdate(Fault):
     code = "modified-in-place"
 

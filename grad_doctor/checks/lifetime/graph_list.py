@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis.case import Case, editable
 from ...analysis.reuse import ROUNDS
@@ -19,7 +19,6 @@ from ..fault import Account
 from . import retained
 
 
-@dataclass(frozen=True, kw_only=True)
 class GraphList(retained.Retained):
     entity: Entity
     value: Step

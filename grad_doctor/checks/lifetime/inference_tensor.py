@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis import reuse
 from ...analysis.case import Case, editable
@@ -25,7 +25,6 @@ _MAX_COPIES = 12
 _NOT_DETACH = Shortcut("Not `detach()`: its result is still an inference tensor.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class InferenceTensor(Fault):
     code = "inference-tensor"
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ...analysis import gradient_reach
 from ...analysis.case import Case, editable
@@ -17,7 +16,6 @@ from ...source.unit import Site
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class LateBinding(Fault):
     code = "checkpoint"
 

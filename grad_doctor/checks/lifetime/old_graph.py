@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import reuse
 from ...analysis.case import Case
@@ -14,7 +13,6 @@ from ...rewrites.repair import Repair
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class OldGraph(Fault):
     code = "backward-twice"
 
@@ -31,9 +29,7 @@ class OldGraph(Fault):
 
 def detect(case: Case) -> Iterator[OldGraph]:
     if case.shows(Symptom.FREED) and not case.once(reuse.at_fault):
-        leaves = case.lineage.leaves(
-            *(root for step in case.failing_passes for root in case.lineage.inputs(step))
-        )
+        leaves = case.lineage.leaves(*case.lineage.inputs(*case.failing_passes))
         old = [
             step for step in leaves if step.facts and not step.facts.is_leaf and not step.has(Trait.PARAMETER)
         ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis import saved_tensors, writes
 from ...analysis.case import Case
@@ -20,7 +20,6 @@ from ..fault import Account, Fault
 from .in_place import NOT_DATA, culprit
 
 
-@dataclass(frozen=True, kw_only=True)
 class Overwritten(Fault):
     code = "modified-in-place"
 
@@ -62,7 +61,7 @@ class Overwritten(Fault):
             yield Repair("Write to a copy", note="`clone()` it before it is changed, or before it is used.")
             return
         steps = (step for c in self.conflicts for step in (c.saved, c.saver, c.writer))
-        spoilt = list(dict.fromkeys(step.stack for step in steps if not case.lineage.is_leaf(step)))
+        spoilt = list(dict.fromkeys(step.stack for step in steps if not step.is_leaf))
         title = repair.title if layers and not edits else "Leave the saved tensor as it is"
         yield replace(repair, title=title, recompute=spoilt)
 

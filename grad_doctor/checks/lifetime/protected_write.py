@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis import reuse, writes
 from ...analysis.case import Case, editable
@@ -26,7 +26,6 @@ from .in_place import NOT_DATA, culprit
 _FILLS = ops.FACTORIES | {"setitem", "copy", "fill", "zero", "normal", "uniform"}
 
 
-@dataclass(frozen=True, kw_only=True)
 class ProtectedWrite(Fault):
     code = "leaf-in-place"
 
@@ -61,7 +60,7 @@ class ProtectedWrite(Fault):
         name = writes.target(case, write)
         forward = case.phase(write) is Phase.FORWARD and len(write.stack) > 1
         passes = lineage.with_role(Role.BACKWARD, before=write.id)[-1:]
-        after_pass = any(leaf.storage in case.storages(lineage.leaves(*lineage.inputs(p))) for p in passes)
+        after_pass = any(leaf.storage in case.reached(*lineage.inputs(p)) for p in passes)
         if writes.uses_gradient(case, write) or (after_pass and not (learned or forward)):
             return [updates.outside_graph(case, write)]
         if learned and not trained and (edits := _unflagged(case, leaf)):
@@ -116,7 +115,7 @@ def detect(case: Case) -> Iterator[ProtectedWrite]:
     if not case.shows(Symptom.LEAF_WRITE, Symptom.VIEW_WRITE):
         return
     # The error can also come at a later use of a view whose base was written.
-    used = case.storages(source for step in case.failing for source in case.lineage.inputs(step))
+    used = case.storages(case.lineage.inputs(*case.failing))
     before = case.lineage.steps[: case.failing[0].id] if case.failing else ()
     earlier = (step for step in reversed(before) if used.intersection(step.writes))
     if write := next((step for step in case.failing if step.writes), None) or next(earlier, None):

@@ -35,7 +35,7 @@ def is_asked(case: Case) -> bool:
 
 def useful(case: Case) -> set[Stack]:
     """The places whose results some backward pass runs through."""
-    roots = (root for backward in case.current(Role.BACKWARD) for root in case.lineage.inputs(backward))
+    roots = case.lineage.inputs(*case.current(Role.BACKWARD))
     return {step.stack for step in case.lineage.graph(*roots)}
 
 

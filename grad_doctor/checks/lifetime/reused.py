@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 from ...analysis.case import Case
@@ -21,14 +20,13 @@ NOT_RETAIN = Shortcut(
 _CODES = {Symptom.FREED: "backward-twice", Symptom.STALE: "modified-in-place", None: "graph-retained"}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Reused(Fault):
     reuse: Reuse
     symptom: Symptom | None
     """Where the first pass retained its graph, the same cause shows in other ways."""
 
     @property
-    def code(self) -> str:  # type: ignore[override]
+    def code(self) -> str:
         return _CODES[self.symptom]
 
     @classmethod

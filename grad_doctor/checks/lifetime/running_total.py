@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import writes
 from ...analysis.case import Case, editable
@@ -19,7 +18,6 @@ from ..fault import Account
 from . import retained
 
 
-@dataclass(frozen=True, kw_only=True)
 class RunningTotal(retained.Retained):
     step: Step
     total: Site | None

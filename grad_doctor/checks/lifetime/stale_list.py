@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis import reuse, saved_tensors
 from ...analysis.case import Case, editable
@@ -20,7 +20,6 @@ from ..fault import Account
 from .reused import Reused
 
 
-@dataclass(frozen=True, kw_only=True)
 class StaleList(Reused):
     stores: Sequence[Store]
     is_batch: bool
@@ -73,7 +72,7 @@ def _is_batch(case: Case, found: Reuse) -> bool:
     users = {user for value in found.frontier for user in lineage.users(value)}
     then, now = ({step.stack for step in users.intersection(graph)} for graph in (earlier, found.own))
     renewed = {step.stack for step in found.shared}
-    learning = (s for s in found.own if any(lineage.is_leaf(i) and i.tracked for i in lineage.inputs(s)))
+    learning = (s for s in found.own if any(i.is_leaf and i.tracked for i in lineage.inputs(s)))
     return now <= then and all(step.stack in renewed for step in learning)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ...analysis import breaks, reuse
 from ...analysis.case import Case, editable
@@ -19,7 +18,6 @@ from ..fault import Account, Shortcut
 from .reused import NOT_RETAIN, Reused
 
 
-@dataclass(frozen=True, kw_only=True)
 class OtherNetwork(Reused):
     """One of the losses does not train what made the shared value."""
 

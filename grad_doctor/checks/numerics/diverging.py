@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import curves, loop, rates
 from ...analysis.case import Case
@@ -19,7 +18,6 @@ _LEVEL = 10
 _NOISE = frozenset({"randn", "randn_like", "normal"})
 
 
-@dataclass(frozen=True, kw_only=True)
 class Diverging(Fault):
     code = "diverging"
     harm = Harm.SPOILS_WEIGHTS

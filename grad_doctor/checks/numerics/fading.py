@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import attenuation, loop
 from ...analysis.attenuation import Attenuation
@@ -15,7 +14,6 @@ from ...rewrites.repair import Repair
 from ..fault import Account, Fault, Shortcut
 
 
-@dataclass(frozen=True, kw_only=True)
 class Fading(Fault):
     code = "vanishing-gradient"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import loop, singular
 from ...analysis.case import Case
@@ -18,7 +17,6 @@ from ...rewrites.repair import Repair
 from ..fault import Account, Fault, Shortcut
 
 
-@dataclass(frozen=True, kw_only=True)
 class NanBorn(Fault):
     code = "non-finite-gradient"
     harm = Harm.SPOILS_WEIGHTS
@@ -102,10 +100,10 @@ def _named(case: Case) -> Step | None:
     assert case.failure is not None
     lineage, word = case.lineage, case.failure.said.operation.lower()
     passes = case.failing_passes or lineage.with_role(Role.BACKWARD)[-1:]
-    graph = [s for s in lineage.graph(*(root for one in passes for root in lineage.inputs(one))) if s.stack]
+    graph = [s for s in lineage.graph(*lineage.inputs(*passes)) if s.stack]
     risky = [step for step in graph if singular.is_singular(step)]
     named = [step for step in graph if step.op.replace("_", "") == word]
-    onward = {step.id for step in lineage.descendants(*named)}
+    onward = lineage.onward(*named)
     return next(
         iter(
             [s for s in reversed(named) if s in risky] or [s for s in risky if s.id in onward] or risky[::-1]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import singular
 from ...analysis.case import Case
@@ -17,7 +16,6 @@ from ...source import edits as change
 from ..fault import Account, Fault, Shortcut
 
 
-@dataclass(frozen=True, kw_only=True)
 class NanInBatch(Fault):
     code = "non-finite-gradient"
     harm = Harm.SPOILS_WEIGHTS

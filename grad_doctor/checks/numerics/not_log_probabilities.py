@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import loss_graph
 from ...analysis.case import Case
@@ -19,7 +18,6 @@ _ROUNDING = 0.01
 """A logarithm of a probability plus an epsilon can lie this far above zero."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class NotLogProbabilities(Fault):
     code = "loss-input"
     harm = Harm.MISLEADS

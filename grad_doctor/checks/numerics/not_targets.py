@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import loss_graph
 from ...analysis.case import Case
@@ -18,7 +17,6 @@ _LOSSES = ("binary_cross_entropy_with_logits", "binary_cross_entropy", "cross_en
 _ROUNDING = 0.01
 
 
-@dataclass(frozen=True, kw_only=True)
 class NotTargets(Fault):
     code = "loss-input"
     harm = Harm.MISLEADS
@@ -44,7 +42,6 @@ class NotTargets(Fault):
             yield Repair("Map the targets to 0 and 1", note="Scale them, or use a loss for real numbers.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class SwappedArguments(Fault):
     code = "loss-input"
     harm = Harm.MISLEADS

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import attenuation, loop, ownership
 from ...analysis.attenuation import Attenuation
@@ -17,7 +16,6 @@ from ...source.unit import Stack
 from ..fault import Account, Fault, Shortcut
 
 
-@dataclass(frozen=True, kw_only=True)
 class ShutUnits(Fault):
     code = "vanishing-gradient"
 

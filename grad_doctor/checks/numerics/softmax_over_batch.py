@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import loss_graph
 from ...analysis.case import Case
@@ -15,7 +14,6 @@ from ...rewrites.repair import Repair
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class SoftmaxOverBatch(Fault):
     code = "loss-input"
     harm = Harm.MISLEADS

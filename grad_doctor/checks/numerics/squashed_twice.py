@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import loss_graph
 from ...analysis.case import Case
@@ -20,7 +19,6 @@ _INSIDE = {"cross_entropy": "softmax", "binary_cross_entropy_with_logits": "sigm
 _BEFORE = {"nll_loss": "log_softmax", "kl_div": "log_softmax", "binary_cross_entropy": "sigmoid"}
 
 
-@dataclass(frozen=True, kw_only=True)
 class SquashedTwice(Fault):
     code = "loss-input"
     harm = Harm.MISLEADS

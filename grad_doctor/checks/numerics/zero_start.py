@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import attenuation, curves, loop, loss_graph
 from ...analysis.case import Case
@@ -17,7 +16,6 @@ from ..fault import Account, Fault
 _PASSES = 3
 
 
-@dataclass(frozen=True, kw_only=True)
 class ZeroStart(Fault):
     code = "vanishing-gradient"
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...facts.entity import Kind
@@ -39,7 +38,6 @@ _WORDS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
 class BadParameters(Fault):
     code = "optimizer-mismatch"
 

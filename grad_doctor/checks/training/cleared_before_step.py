@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import curves, loop
 from ...analysis.case import Case
@@ -14,7 +13,6 @@ from ...rewrites.repair import Repair
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClearedBeforeStep(Fault):
     code = "optimizer-mismatch"
     harm = Harm.MISSES_STEPS
@@ -48,7 +46,6 @@ class ClearedBeforeStep(Fault):
         yield Repair("Clear the gradients outside that gap", edits, note)
 
 
-@dataclass(frozen=True, kw_only=True)
 class StepsEarly(ClearedBeforeStep):
     def describe(self, case: Case) -> Account:
         return Account(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...facts.doubts import Doubt
@@ -14,7 +13,6 @@ from ...rewrites.repair import Repair
 from ..fault import Account, Fault, Shortcut
 
 
-@dataclass(frozen=True, kw_only=True)
 class HalfWeights(Fault):
     code = "dtype-mismatch"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import loop, loss_graph, loss_terms, ownership
 from ...analysis.case import Case
@@ -21,7 +20,6 @@ from ...source.unit import Stack
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class LeftOut(Fault):
     code = "optimizer-mismatch"
     harm = Harm.MISSES_PARAMETERS

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import loop, loss_graph
 from ...analysis.case import Case, editable
@@ -15,7 +14,6 @@ from ..fault import Account, Fault
 _MODELS = 8
 
 
-@dataclass(frozen=True, kw_only=True)
 class MadeEachTurn(Fault):
     code = "no-update"
     harm = Harm.MISSES_STEPS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis import ownership
 from ...analysis.case import Case, editable
@@ -20,7 +20,6 @@ from ...source.unit import Stack
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class MadeLate(Fault):
     code = "optimizer-mismatch"
     harm = Harm.MISSES_PARAMETERS
@@ -65,7 +64,6 @@ class MadeLate(Fault):
             yield Repair("Run the model once before making the optimizer", edits, assumes=assumes)
 
 
-@dataclass(frozen=True, kw_only=True)
 class MadeEachPass(Fault):
     code = "optimizer-mismatch"
     harm = Harm.MISSES_PARAMETERS

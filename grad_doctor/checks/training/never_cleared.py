@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import loop
 from ...analysis.case import Case
@@ -17,7 +16,6 @@ from ..fault import Account, Fault, Shortcut
 from . import uncalled, wrong_optimizer
 
 
-@dataclass(frozen=True, kw_only=True)
 class NeverCleared(Fault):
     code = "stale-gradient"
     harm = Harm.MISLEADS

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import curves, loop, loss_graph, ownership
 from ...analysis.case import Case, editable
@@ -22,7 +21,6 @@ from . import uncalled
 _CLEARS, _PASSES, _UNREACHED = 3, 8, 32
 
 
-@dataclass(frozen=True, kw_only=True)
 class NeverSteps(Fault):
     code = "no-update"
     harm = Harm.MISSES_STEPS

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 from ...analysis import loop, ownership
@@ -23,7 +22,6 @@ from . import uncalled
 _LOSSES = 20
 
 
-@dataclass(frozen=True, kw_only=True)
 class NoBackward(Fault):
     code = "no-update"
     harm = Harm.MISSES_STEPS
@@ -55,13 +53,13 @@ def _losses(case: Case, step: Event) -> list[Step]:
     lineage = case.lineage
     if (first := next((s for s in case.current(Role.STEP) if s.stack == step.stack), None)) is None:
         return []
-    used = {s.id for s in lineage.ancestors(*lineage.with_role(Role.BACKWARD))}
+    used = lineage.behind(*lineage.with_role(Role.BACKWARD))
     began = max((s.id for s in lineage.with_role(Role.BACKWARD, before=first.id)), default=0)
     steps = (s for s in reversed(lineage.steps[began : first.id]) if s.tracked and case.is_current(s))
     single = (s for s in steps if s.shape == () or (s.shape is None and ops.is_loss(s.op)))
     held = case.storages(lineage.inputs(first))
     unused = (s for s in single if s.id not in used and not s.is_leaf)
-    return [s for s in islice(unused, _LOSSES) if not held or held & case.storages(lineage.leaves(s))]
+    return [s for s in islice(unused, _LOSSES) if not held or held & case.reached(s)]
 
 
 def _follows_its_clearing(case: Case, step: Event, held: frozenset[int]) -> bool:

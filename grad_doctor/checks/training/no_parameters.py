@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case
 from ...facts.doubts import Doubt, Harm, Support
@@ -15,7 +14,6 @@ from ...source import names
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class SpentIterator(Fault):
     code = "optimizer-mismatch"
     harm = Harm.MISSES_PARAMETERS
@@ -31,7 +29,6 @@ class SpentIterator(Fault):
         yield Repair("Keep them in a list", change.surround(self.culprit[-1], "list(", ")"))
 
 
-@dataclass(frozen=True, kw_only=True)
 class NoParameters(Fault):
     code = "optimizer-mismatch"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from statistics import mode
 
@@ -20,7 +19,6 @@ from ..fault import Account, Fault
 _WASTED = 3
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClearedEachBatch(Fault):
     code = "optimizer-mismatch"
     harm = Harm.WASTES_PASSES
@@ -45,7 +43,6 @@ class ClearedEachBatch(Fault):
         yield Repair("Clear them only after a step", edits, changes=changes)
 
 
-@dataclass(frozen=True, kw_only=True)
 class StepOutsideLoop(ClearedEachBatch):
     code = "no-update"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import curves, loop, ownership, rates
 from ...analysis.case import Case
@@ -20,7 +19,6 @@ _GONE = 2e-4
 """As a share of the highest rate."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class RateRunsOut(Fault):
     code = "no-update"
     harm = Harm.MISSES_STEPS

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import curves, loop, rates
 from ...analysis.case import Case, editable
@@ -23,7 +22,6 @@ _LEVERAGE = (1, 1e3)
 """Gradient times size, over the loss. At a minimum it is near zero, or huge if the loss is zero there."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class RateTooSmall(Fault):
     code = "no-update"
     harm = Harm.MISSES_STEPS

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...facts.doubts import Doubt
@@ -31,7 +30,6 @@ _SUMMARIES = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
 class ScalerOrder(Fault):
     code = "optimizer-mismatch"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis import loop, ownership
 from ...analysis.case import Case
@@ -20,7 +20,6 @@ from ...source.unit import Stack
 from ..fault import Account, Fault, Shortcut
 
 
-@dataclass(frozen=True, kw_only=True)
 class StaleOptimizer(Fault):
     code = "optimizer-mismatch"
     harm = Harm.MISSES_PARAMETERS

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...facts.doubts import Harm
@@ -16,7 +15,6 @@ from ...source.unit import Site, Stack
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class Uncalled(Fault):
     code = "no-update"
     harm = Harm.WASTES_PASSES
@@ -34,7 +32,6 @@ class Uncalled(Fault):
         yield Repair("Call it", change.surround(site, "", "()"), assumes=assumes)
 
 
-@dataclass(frozen=True, kw_only=True)
 class UncalledClear(Uncalled):
     code = "stale-gradient"
     harm = Harm.MISLEADS

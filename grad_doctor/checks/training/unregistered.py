@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import ownership
 from ...analysis.case import Case
@@ -16,7 +15,6 @@ from ...rewrites.repair import Repair
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class Unregistered(Fault):
     code = "optimizer-mismatch"
     harm = Harm.MISSES_PARAMETERS

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import loop
 from ...analysis.case import Case, editable
@@ -21,7 +20,6 @@ from ..fault import Account, Fault
 _PASSES = 3
 
 
-@dataclass(frozen=True, kw_only=True)
 class UpdateDropped(Fault):
     code = "no-update"
     harm = Harm.MISSES_STEPS
@@ -80,7 +78,7 @@ def _new_values(lineage: Lineage, leaf: Step, gradient: Step) -> Iterator[Step]:
     """The sums of the leaf and a multiple of its gradient."""
     onward = [gradient]
     for _ in range(3):  # through `.data` and the learning rate
-        onward = [user for step in onward for user in lineage.users(step)]
+        onward = lineage.users(*onward)
         sums = (step for step in onward if step.op in ("sub", "add") and not step.writes)
         yield from (step for step in sums if lineage[step.inputs[0]].storage == leaf.storage)
 

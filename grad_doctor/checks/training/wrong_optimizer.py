@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import loop, ownership
 from ...analysis.case import Case
@@ -19,7 +18,6 @@ from ...source import edits as change
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class WrongOptimizer(Fault):
     code = "optimizer-mismatch"
     harm = Harm.WASTES_PASSES

@@ -29,7 +29,6 @@ class SetCompiler(Change):
         return f"{self.setting}\n{TORCH}.compiler.reset()"
 
 
-@dataclass(frozen=True, kw_only=True)
 class CompiledBackward(Fault):
     code = "custom-function"
     donated: bool

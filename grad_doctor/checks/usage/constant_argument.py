@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...analysis.errors import raised
@@ -16,7 +15,6 @@ from ..fault import Account, Fault
 _POSITIONS = {"target": 1, "weight": 2}
 
 
-@dataclass(frozen=True, kw_only=True)
 class ConstantArgument(Fault):
     code = "needs-detach"
     name: str

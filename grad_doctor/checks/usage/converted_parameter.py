@@ -29,7 +29,7 @@ def detect(case: Case) -> Iterator[ConvertedParameter]:
         return
     lineage = case.lineage
     twins = {s.stack: named for s in reversed(case.evidence.inferred.steps) if (named := case.named(s))}
-    for step in lineage.graph(*(root for p in gradient_reach.passes(case) for root in lineage.inputs(p))):
+    for step in lineage.graph(*lineage.inputs(*gradient_reach.passes(case))):
         if step.op not in _CONVERSIONS or not is_computed(case, step):
             continue
         live = case.named(step) or twins.get(step.stack)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ...analysis.breaks import Break, Kind
 from ...analysis.case import Case
-from ...analysis.errors import given, raised
+from ...analysis.errors import given, own_part, raised
 from ...facts.doubts import Support
 from ...facts.lineage import Step, Store, Trait
 from ...facts.operations import Role
@@ -21,7 +20,6 @@ from ..fault import Account, Fault, Shortcut
 _DETACH = Shortcut("Not `detach()`: this value leads to the loss, which would lose its graph.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class ConvertedTensor(Fault):
     code = "needs-detach"
     value: Step | None
@@ -59,7 +57,7 @@ def detect(case: Case) -> Iterator[ConvertedTensor]:
     pairs, on_device = hand_over.arguments(case, case.failing), raised(case, Detail.DEVICE_NUMPY)
     if on_device and not any(source.tracked for source, _ in pairs):
         return
-    value, culprit = pairs[0][0] if pairs else None, case.own_stack
+    value, culprit = pairs[0][0] if pairs else None, own_part(case.stack) or case.stack
     if pairs and not culprit[-1].unit.is_main and (handed := case.read_by(*pairs[0])):
         culprit = culprit[: len(handed.stack)]
     listed = {source.stack for source, user in pairs if _in_list(case, source, user)}
@@ -82,13 +80,10 @@ def _in_list(case: Case, value: Step, user: Step) -> bool:
 def _toward_loss(case: Case) -> Break | None:
     """The cut that detaching would make, if the loss or something that it trains needs this path."""
     lineage = case.lineage
-    behind = case.storages(lineage.leaves(*given(case)))
+    behind = case.reached(*given(case))
     for step in case.failing:
         for backward in lineage.descendants(step):
             root = case.root(backward) if backward.role is Role.BACKWARD else None
-            if root and (
-                not root.tracked
-                or behind & case.stepped_after(backward) - case.storages(lineage.leaves(root))
-            ):
+            if root and (not root.tracked or behind & case.stepped_after(backward) - case.reached(root)):
                 return Break(Kind.CUT, step, root, backward=backward)
     return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...analysis.errors import raised
@@ -19,7 +18,6 @@ from ...source.unit import Site
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class CopiedGraph(Fault):
     code = "needs-detach"
     tensor: Site | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...analysis.errors import raised
@@ -39,7 +38,6 @@ _WORDS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
 class BadDefinition(Fault):
     code = "custom-function"
     cls: FunctionClass | None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import gradient_reach
 from ...analysis.case import Case
@@ -17,7 +16,6 @@ from ...rewrites.repair import Repair
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class IgnoredGradient(Fault):
     code = "custom-function"
     cls: FunctionClass
@@ -33,7 +31,6 @@ class IgnoredGradient(Fault):
         yield Repair("Multiply by the incoming gradient", rewrite.chain(self.cls), note, assumes)
 
 
-@dataclass(frozen=True, kw_only=True)
 class MissingGradient(Fault):
     code = "custom-function"
     call: Step

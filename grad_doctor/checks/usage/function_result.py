@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...analysis.errors import raised
@@ -42,7 +41,6 @@ _WORDS: dict[Detail | None, tuple[str, str]] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
 class BadResult(Fault):
     code = "custom-function"
     cls: FunctionClass | None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...analysis.errors import given, raised
@@ -19,7 +18,6 @@ from ..fault import Account, Fault, Shortcut
 _CAST = Shortcut("Not a cast to float: the result would have no graph back to the model.", (".float()",))
 
 
-@dataclass(frozen=True, kw_only=True)
 class IntegerTensor(Fault):
     code = "dtype-mismatch"
     source: Step | None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import function_class
 from ...analysis.assignments import value_of
@@ -24,7 +23,6 @@ from ..fault import Account, Fault
 _HANDED_ON = 4
 
 
-@dataclass(frozen=True, kw_only=True)
 class NoTensor(Fault):
     code = "graph-cut"
     failure: Failure
@@ -60,7 +58,6 @@ class SeveralValues(NoTensor):
             yield Repair("Take the loss out of it", note="Unpack it, and call `backward` on the loss alone.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class NoReturn(NoTensor):
     function: Function
     call: Site

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case
 from ...analysis.errors import raised
@@ -19,7 +18,6 @@ from ...source.edits import TORCH
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class MisfitSeed(Fault):
     code = "non-scalar-loss"
     failure: Failure

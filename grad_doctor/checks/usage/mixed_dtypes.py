@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...analysis.errors import given, raised
@@ -24,7 +23,6 @@ _TAKE_LABELS = {"cross_entropy", "CrossEntropyLoss", "nll_loss", "NLLLoss"}
 _CAST_LOSS = Shortcut("Not `loss.float()`: the mismatch is inside the loss.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class MixedLoss(Fault):
     code = "dtype-mismatch"
     loss: Step

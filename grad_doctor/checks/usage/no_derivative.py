@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...analysis.errors import own_part, raised
@@ -26,7 +25,6 @@ _KERNELS = {
 """By a word in a fused kernel's name: words in the operations that use it, and a block that avoids it."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class NoDerivative(Fault):
     code = "custom-function"
     operation: str

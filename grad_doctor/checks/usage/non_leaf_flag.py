@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...analysis.errors import given, raised
@@ -20,7 +19,6 @@ from ...source.unit import Site
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class NonLeafFlag(Fault):
     code = "non-leaf"
     step: Step | None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...analysis import gradient_reach, writes
 from ...analysis.case import Case, editable
@@ -19,7 +19,6 @@ from ..fault import Account
 from .non_leaves import NonLeaf
 
 
-@dataclass(frozen=True, kw_only=True)
 class NonLeafGradient(NonLeaf):
     effect = "its `.grad` stays None"
     read: Step
@@ -40,7 +39,7 @@ class NonLeafGradient(NonLeaf):
         if not bound:
             return [Repair(title, note="Call it before backward.")]
         name = min(bound, key=lambda mention: abs(len(mention.stack) - len(read.stack))).site
-        freed = [step.stack for step in lineage.graph(tensor) if not lineage.is_leaf(step)]
+        freed = [step.stack for step in lineage.graph(tensor) if not step.is_leaf]
         return [
             Repair(
                 title, change.insert_after(name, f"{name.text}.retain_grad()"), recompute=[*freed, *passes]

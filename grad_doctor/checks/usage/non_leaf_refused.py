@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ...analysis.case import Case
 from ...analysis.errors import given, raised
@@ -18,7 +17,6 @@ from ..fault import Account, Fault
 from .non_leaves import NonLeaf
 
 
-@dataclass(frozen=True, kw_only=True)
 class Optimized(NonLeaf):
     effect = "it cannot be optimized"
     steps: Sequence[Step]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from ...analysis.case import Case
@@ -12,7 +11,6 @@ from ...phrases import quote, sentence
 from ..fault import Account, Fault
 
 
-@dataclass(frozen=True, kw_only=True)
 class NonLeaf(Fault):
     """Blames the operation that computed the tensor."""
 

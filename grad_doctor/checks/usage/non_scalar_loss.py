@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis import shapes
 from ...analysis.case import Case
@@ -19,7 +18,6 @@ from ..fault import Account, Fault, Shortcut
 _OWN_WEIGHTS = Shortcut("Not `loss.backward(loss)`: that weights each element by its own value.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class NonScalarLoss(Fault):
     code = "non-scalar-loss"
     shape: tuple[int, ...]
@@ -52,7 +50,7 @@ def detect(case: Case) -> Iterator[NonScalarLoss]:
         return
     index, shape = next(((n, root.shape) for n, root in enumerate(failure.roots) if root.numel != 1), (0, ()))
     roots = [root for backward in case.failing_passes[:1] for root in case.lineage.inputs(backward)]
-    if index < len(roots) and not case.lineage.is_leaf(roots[index]):
+    if index < len(roots) and not roots[index].is_leaf:
         origin = shapes.origin(case, roots[index])
         of_output = case.failing_passes[0].has(Trait.RETURNS) and _is_output(origin)
         if not of_output and (culprit := own_part(origin.step.stack)):

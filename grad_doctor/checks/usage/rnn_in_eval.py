@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...analysis.errors import given, own_part, raised
@@ -20,7 +19,6 @@ from ..fault import Account, Fault
 _RECURRENT = {"lstm", "gru", "rnn", "rnn_tanh", "rnn_relu"}
 
 
-@dataclass(frozen=True, kw_only=True)
 class RnnInEval(Fault):
     code = "custom-function"
     step: Step | None = None

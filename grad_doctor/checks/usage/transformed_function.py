@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...analysis.case import Case, editable
 from ...analysis.errors import raised
@@ -89,7 +88,6 @@ _WORDS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
 class Untransformable(Fault):
     detail: Detail
 
