@@ -154,13 +154,37 @@ def _overrides(book):
     return [method for cls, method in _methods(book) if set(map(names.last_name, cls.bases)) - known]
 
 
-def rename_variables(book):
+def _fixed_names(book):
     fixed = {node.arg for node in book.all_nodes(ast.keyword)} | set(vars(builtins)) | {"_", ""}
     fixed |= {node.attr for node in book.all_nodes(ast.Attribute)} | book.quoted()
     fixed |= {argument.arg for method in _overrides(book) for argument in method.args.args[1:]}
     fixed = fixed.union(*map(names.binds, book.all_nodes(ast.alias)))
-    fixed = fixed.union(*(names.binds(node) for cls in book.all_nodes(ast.ClassDef) for node in cls.body))
-    _rename(book, {name: f"név{number}" for number, name in enumerate(sorted(_own_names(book) - fixed))})
+    return fixed.union(*(names.binds(node) for cls in book.all_nodes(ast.ClassDef) for node in cls.body))
+
+
+def rename_variables(book):
+    free = sorted(_own_names(book) - _fixed_names(book))
+    _rename(book, {name: f"név{number}" for number, name in enumerate(free)})
+
+
+def reuse_names(book):
+    """Each function's locals, `self` among them, take the names of globals that it does not use."""
+    fixed = _fixed_names(book)
+    spare = sorted(set().union(*(names.binds(node) for cell in book.cells for node in cell.body)) - fixed)
+    functions = book.nodes(ast.FunctionDef)
+    inner = {node for function in functions for node in _walk(function.body, ast.FunctionDef)}
+    for turn, function in enumerate(node for node in functions if node not in inner):
+        parts = _walk([function], ast.Name | ast.arg)
+        taken = {getattr(part, "id", None) or part.arg for part in parts}
+        outside = names.reads(function.args).union(*map(names.reads, function.decorator_list))
+        outside = outside.union(*(node.names for node in _walk([function], ast.Global | ast.Nonlocal)))
+        outside |= set(map(names.defined, _walk([function])))
+        own = sorted(names.locals_of(function) - fixed - outside)
+        free = [name for name in spare[turn:] + spare[:turn] if name not in taken | outside]
+        new = dict(zip(own, free + [book.fresh("local") for _ in own], strict=False))
+        for part in parts:
+            field = "id" if isinstance(part, ast.Name) else "arg"
+            setattr(part, field, new.get(getattr(part, field), getattr(part, field)))
 
 
 def rename_methods(book):
@@ -308,6 +332,7 @@ _CHOICES = [
     [split_cells, join_cells, into_function],
     [alias_imports],
     [rename_variables],
+    [reuse_names],
 ]
 """In the order in which they compose. Those in one list would hide or undo each other."""
 

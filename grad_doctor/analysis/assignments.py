@@ -37,5 +37,5 @@ def value_of(case: Case, site: Site) -> Site | None:
     ]
     last = next((statement for statement in earlier if site.node.id in names.binds(statement.node)), None)
     pairs = names.assigned(last.node).items() if last else ()
-    values = [value for target, value in pairs if ast.unparse(target) == site.node.id]
+    values = [value for target, value in pairs if getattr(target, "id", None) == site.node.id]
     return last.at(values[-1]) if last and values else None

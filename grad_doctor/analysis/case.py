@@ -39,6 +39,11 @@ class Case:
         result: T = self._shared[analysis]
         return result
 
+    @cached_property
+    def source(self) -> Case:
+        """The same case as inference has it, which knows names, and what was to run next."""
+        return Case(self.evidence, self.evidence.inferred) if self.traced else self
+
     def shows(self, *symptoms: Symptom) -> bool:
         return self.failure is not None and self.failure.symptom in symptoms
 
@@ -184,7 +189,7 @@ class Case:
 
     def _would_step(self, backward: Step) -> set[int]:
         """A trace ends at the error. The source tells which optimizer was to step next."""
-        source = Case(self.evidence, self.evidence.inferred)
+        source = self.source
         twins = [step for step in source.lineage.with_role(Role.BACKWARD) if step.stack == backward.stack]
         storages = source.stepped_after(twins[0]) if twins else set()
         keys = {step.facts.key for step in source.lineage.steps if step.facts and step.storage in storages}
@@ -232,25 +237,6 @@ class Case:
         imports = (part for part in site.unit.tree.body if isinstance(part, ast.Import | ast.ImportFrom))
         known = self.namespace.modules.values() if site.unit.is_main else ()
         return node.id in known or any(node.id in names.binds(part) for part in imports)
-
-    def from_outside(self, site: Site) -> list[str]:
-        """Global expressions for what a method calls `self.x`, or for a global name."""
-        root, owner = names.root_name(site.node), site.enclosing(ast.ClassDef)
-        function = site.function
-        if function is None:
-            return [site.text] if site.unit.is_main else []
-        if owner is None or not function.args.args or root != function.args.args[0].arg:
-            local = {a.arg for a in names.parameters(function.args)}.union(*map(names.binds, function.body))
-            declared = any(isinstance(n, ast.Global) and root in n.names for n in function.body)
-            return [site.text] if site.unit.is_main and (declared or root not in local) else []
-        instances = (e for e in self.namespace.entities.values() if e.is_global and e.cls == owner.name)
-        return [instance.name + site.text.removeprefix(root or "") for instance in instances]
-
-    def survives(self, expression: str) -> bool:
-        """Whether a global expression still means the same object once the last cell runs again."""
-        body = self.evidence.runs[-1].unit.tree.body
-        root = expression.partition(".")[0].partition("[")[0]
-        return root in names.inputs(body) or not any(root in names.binds(node) for node in body)
 
 
 def editable(site: Site | None) -> bool:

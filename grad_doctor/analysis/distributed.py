@@ -53,8 +53,9 @@ def _not_run(case: Case, parameters: Sequence[str]) -> Iterator[Site]:
     for forward in dict.fromkeys(
         s.at(s.function) for s in ran if s.function and s.function in case.once(_forwards)
     ):
+        own = [argument.arg for argument in forward.function.args.args[:1]] if forward.function else []
         for node in ast.walk(forward.node):
-            if isinstance(node, ast.Attribute) and node.attr in held and names.root_name(node) == "self":
+            if isinstance(node, ast.Attribute) and node.attr in held and names.root_name(node) in own:
                 site = forward.at(node)
                 if nodes.isdisjoint(ast.walk(site.enclosing(ast.Call, ast.stmt) or node)):
                     yield site

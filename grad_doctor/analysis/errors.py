@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..facts.failure import Failure
 from ..facts.lineage import Step
 from ..facts.symptoms import Detail, Symptom
@@ -23,3 +25,8 @@ def given(case: Case) -> list[Step]:
 def own_part(stack: Stack) -> Stack:
     """A stack without its last frames in installed packages."""
     return stack[: max((depth + 1 for depth, site in enumerate(stack) if editable(site)), default=0)]
+
+
+def arguments(case: Case, users: Sequence[Step]) -> list[tuple[Step, Step]]:
+    """Each input that may have a graph, with its user."""
+    return [(s, user) for user in users for s in case.lineage.inputs(user) if s.tracked is not False]

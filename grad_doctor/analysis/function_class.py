@@ -21,8 +21,14 @@ class FunctionClass:
     site: Site
 
     def method(self, name: str) -> Function | None:
-        body = getattr(self.site.node, "body", ())
-        return next((node for node in body if isinstance(node, Function) and node.name == name), None)
+        """Also where the class gives it its name by an assignment, as in `forward = encode`."""
+        for node in reversed(getattr(self.site.node, "body", ())):
+            if isinstance(node, Function) and node.name == name:
+                return node
+            match node:
+                case ast.Assign([ast.Name(target)], ast.Name(other)) if target == name:
+                    name = other
+        return None
 
     @property
     def returns(self) -> list[Site]:
@@ -44,6 +50,13 @@ class FunctionClass:
     def incoming(self) -> list[str]:
         backward = self.method("backward")
         return [argument.arg for argument in backward.args.args[1:]] if backward else []
+
+    @property
+    def saving_call(self) -> Site | None:
+        calls = (node for node in ast.walk(self.site.node) if isinstance(node, ast.Call))
+        return next(
+            (self.site.at(call) for call in calls if names.last_name(call) == "save_for_backward"), None
+        )
 
     @property
     def once_differentiable(self) -> Site | None:

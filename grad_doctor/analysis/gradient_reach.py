@@ -11,7 +11,7 @@ from ..facts.lineage import Step, Trait
 from ..facts.operations import Role
 from ..facts.symptoms import Symptom
 from ..facts.timeline import Act
-from . import breaks, inside_terms, loss_terms, meant_cuts
+from . import breaks, inside_terms, loss_terms, meant_cuts, variables
 from .breaks import DIRECT, Break, Kind
 from .case import Case
 
@@ -106,14 +106,13 @@ def wanted(case: Case) -> tuple[Step, list[Step]] | None:
 
 def gradient_reads(case: Case) -> list[tuple[Step, Step]]:
     """Reads of `.grad` that may have given the None behind the error, each with its tensor."""
-    texts = {f"{text}.grad" for text in case.failure.gradless} if case.failure else set()
-    reads = [
-        s
-        for s in case.lineage.steps
-        if s.op == "grad" and s.role is not Role.BACKWARD and s.inputs and s.site
-    ]
-    here = [s for s in reads if s.site and s.site.text in texts and s.stack[:-1] == case.stack[:-1]]
-    return [(step, case.lineage[step.inputs[0]]) for step in here if not (step.observed and step.dtype)]
+    owners = case.failure.gradless if case.failure else ()
+    reads = (s for s in case.lineage.steps if s.op == "grad" and s.role is not Role.BACKWARD and s.inputs)
+    here = (s for s in reads if s.stack and s.stack[:-1] == case.stack[:-1] and not (s.observed and s.dtype))
+    named = (
+        s for s in here if (owner := variables.base(s.stack[-1])) and variables.same(case, owner, *owners)
+    )
+    return [(step, case.lineage[step.inputs[0]]) for step in named]
 
 
 def _behind_error(case: Case) -> list[Break]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from ..facts.timeline import Act, Event, Timeline
 from ..facts.training import Leaf, Stepping
-from ..source.unit import Stack
-from .case import Case
+from ..source.unit import Site, Stack, shared_depth
+from .case import Case, editable
 
 _TURNS = 4
 _OPEN = 32
@@ -146,3 +146,13 @@ def names(case: Case, keys: Iterable[int]) -> list[str]:
     wanted = leaves(case).keys() & keys
     found = (entity.name for key, entity in case.entities.items() if key in wanted)
     return [name for name in dict.fromkeys(found) if name]
+
+
+def meet(first: Stack, second: Stack) -> tuple[Site, Site] | None:
+    """Their statements in the innermost function that both ran in."""
+    if not (first and second):
+        return None
+    depth = shared_depth(first, second)
+    one, other = first[depth].statement, second[depth].statement
+    together = one.unit is other.unit and one.function is other.function
+    return (one, other) if together and editable(one) and one != other else None

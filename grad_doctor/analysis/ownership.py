@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -156,3 +157,21 @@ def stepped(case: Case, optimizer: Optimizer) -> list[Step]:
     """The tensors of its last step, also those that are known by no key."""
     steps = [step for step in case.lineage.with_role(Role.STEP) if step.actor == optimizer.key]
     return case.lineage.inputs(steps[-1]) if steps else []
+
+
+def wrapper(holder: Entity, parameter: Entity) -> str:
+    """The class of `torch.nn` that registers what this attribute holds; none for a plain object."""
+    if holder == parameter:
+        return "Parameter"
+    item = next(entity for entity in parameter.outward() if entity.parent == holder)
+    if holder.kind is not Kind.CONTAINER or item.kind in (Kind.CONTAINER, Kind.OBJECT):
+        return ""
+    return ("Module" if item.kind is Kind.MODULE else "Parameter") + (
+        "Dict" if isinstance(item.part.key, str) else "List"
+    )
+
+
+def assignment(holder: Entity) -> Stack:
+    """The `self.x = …` behind `model.x`."""
+    found = (stack for stack in reversed(holder.bound) if isinstance(stack[-1].node, ast.Attribute))
+    return next((stack for stack in found if editable(stack[-1])), ())

@@ -10,7 +10,7 @@ from ..facts.timeline import Act, Event
 from ..facts.training import Curve, Stepping
 from ..source import names
 from ..source.unit import Site, Stack
-from . import loop, ownership
+from . import loop, ownership, variables
 from .case import Case, editable
 
 
@@ -50,15 +50,15 @@ def waiting_scheduler(case: Case, stepping: Stepping) -> Site | None:
     lowered = max(highest(stepping).values, default=0) < (stepping.default_rate or 0)
     if kernel is None or not lowered or ownership.is_scheduled(case, stepping.optimizer):
         return None
-    owners = (names.receiver(stack[-1].node) for stack, call in calls.items() if call.name == "step")
-    stepped = {names.root_name(owner) for owner in owners if owner is not None}
+    steps = [call for call in calls.values() if call.name == "step"]
+    owners = [call.stack[-1].at(node) for call in steps if (node := names.receiver(call.stack[-1].node))]
+    makers = {entity.made for call in steps if (entity := case.entities.get(call.receiver or 0))}
     for (site, *inner), call in reversed([*calls.items()]):
-        node = site.statement.node
-        if inner or stepping.key not in call.entities.values() or not isinstance(node, ast.Assign):
-            continue
-        held = kernel.holding(name := ast.unparse(node.targets[0]))
-        if held and held.holds is Holds.PROGRESS:
-            return None if name in stepped else site.at(node.targets[0])
+        for target in site.targets[:1] if stepping.key in call.entities.values() and not inner else ():
+            held = kernel.holding(target.id) if isinstance(target, ast.Name) else None
+            if held and held.holds is Holds.PROGRESS:
+                stepped = call.stack in makers or variables.same(case, site.at(target), *owners)
+                return None if stepped else site.at(target)
     return None
 
 

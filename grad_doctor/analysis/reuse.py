@@ -13,7 +13,7 @@ from ..facts.operations import Role
 from ..facts.symptoms import Symptom
 from ..source import names
 from ..source.unit import Stack, shared_depth
-from . import assignments, gradient_reach, saved_tensors
+from . import assignments, gradient_reach, saved_tensors, variables
 from .case import Case, editable
 
 ROUNDS = 3
@@ -186,8 +186,9 @@ def cache(case: Case, reuse: Reuse) -> Stack:
                 for n in ast.walk(test.node)
             }
             if editable(site) and (filled - {""}) & tested:
-                holder = site.at((site.targets or statement.targets)[0]).text
-                bound = (m for s in reuse.own for m in case.mentions(s) if m.binds and m.site.text == holder)
+                holder = site.at((site.targets or statement.targets)[0])
+                mentions = (m for step in reuse.own for m in case.mentions(step) if m.binds)
+                bound = (m for m in mentions if variables.same(case, m.site, holder))
                 # Where other lines assign it too, this one only starts a state that is carried on.
                 return value.stack[: depth + 1] if all(m.site.within(guard) for m in bound) else ()
     return ()

@@ -46,7 +46,7 @@ def awaits_its_turn(case: Case, step: Step) -> bool:
 
 
 def _reached_in_source(case: Case) -> set[int]:
-    source = Case(case.evidence, case.evidence.inferred)
+    source = case.source
     roots = source.lineage.inputs(*source.current(Role.BACKWARD))
     return {leaf.facts.key for leaf in source.lineage.leaves(*roots) if leaf.facts}
 

@@ -6,11 +6,12 @@ import ast
 from collections.abc import Iterable
 
 from ..facts import operations as ops
-from ..facts.lineage import Mention, Step
+from ..facts.lineage import Mention, Step, Trait
 from ..facts.operations import Role
 from ..source import names
 from ..source.unit import Site
-from .case import Case
+from . import variables
+from .case import Case, editable
 
 _NEAR = 12
 _WIDE = 50
@@ -69,26 +70,20 @@ def is_private(case: Case, write: Step, name: Site | None) -> bool:
     if any(step.stack in listed for step in older) and not (name and isinstance(name.node, ast.Subscript)):
         return False
     origin = lineage.origin(write)
-    fields = {m.site.text for m in case.mentions(origin) if isinstance(m.site.node, ast.Attribute)}
-    if (origin.is_leaf and fields and not (name and name.text in fields)) or (write.off and write.tracked):
+    fields = [m.site for m in case.mentions(origin) if isinstance(m.site.node, ast.Attribute)]
+    kept = origin.is_leaf and fields and not (name and variables.same(case, name, *fields))
+    if kept or (write.off and write.tracked):
         return False  # code that has yet to run will look for it in its object
-    rebound = [mention for mention in mentions if mention.binds]
-    rebound += [Mention((*write.stack[:-1], name))] if name else []
+    rebound = [mention.site for mention in mentions if mention.binds] + ([name] if name else [])
 
     def follows(mention: Mention) -> bool:
-        frame, site = mention.stack[:-1], mention.site
-        if not isinstance(site.node, ast.Name):  # a field is the same from any method
-            return any(_holder(site) == _holder(other.site) for other in rebound)
-        if frame != write.stack[: len(frame)] and (function := site.enclosing(ast.Lambda, ast.FunctionDef)):
-            return site.text not in names.reads(function)  # it was handed on as an argument
-        return any(other.stack[:-1] == frame and site.text == _holder(other.site) for other in rebound)
+        site, frame = mention.site, mention.stack[:-1]
+        if variables.scope(site) and frame != write.stack[: len(frame)]:
+            return True  # it was handed on as an argument
+        holds = mention.several and any(variables.is_item(case, other, site) for other in rebound)
+        return holds or variables.same(case, site, *rebound) or variables.is_item(case, site, *rebound)
 
     return all(map(follows, mentions))
-
-
-def _holder(site: Site) -> str:
-    """For an item, its container."""
-    return site.at(site.node.value).text if isinstance(site.node, ast.Subscript) else site.text
 
 
 def uses_gradient(case: Case, step: Step) -> bool:
@@ -103,36 +98,28 @@ def uses_gradient(case: Case, step: Step) -> bool:
 
 
 def assigned(site: Site) -> Site | None:
-    """The target of the statement around this place."""
+    """What the statement around this place assigns it to, or the target that it is."""
     node = site.statement.node
-    found = (
-        node.targets[0]
-        if isinstance(node, ast.Assign)
-        else node.target
-        if isinstance(node, ast.AugAssign)
-        else None
-    )
+    own = [t for t, value in names.assigned(node).items() if site.within(value) or site.within(t)]
+    found = node.target if isinstance(node, ast.AugAssign) else next(iter(own or names.assigned(node)), None)
     return site.at(found) if found else None
 
 
 def assignee(step: Step) -> Site | None:
     """The target, where a statement only assigns this result."""
-    is_value = step.site and getattr(step.site.statement.node, "value", None) is step.site.node
-    return (
-        assigned(step.stack[-1])
-        if is_value and isinstance(step.stack[-1].statement.node, ast.Assign)
-        else None
-    )
+    site = step.site
+    return assigned(site) if site and site.node in names.assigned(site.statement.node).values() else None
 
 
 def rebinding(case: Case, steps: Iterable[Step]) -> Step | None:
     """The first of these that gives a trained tensor's name to the result of its update."""
-    lineage = case.lineage
     for step in steps:
         if (name := assignee(step)) and step.op != "grad_of" and uses_gradient(case, step):
-            leaves = (s for s in lineage.ancestors(step)[:-1] if s.tracked and s.is_leaf)
-            sites = (mention.site for leaf in leaves for mention in case.mentions(leaf))
-            if any(site.text == name.text and site.function is name.function for site in sites):
+            # A trace does not know where a leaf from an earlier cell was made, and so what it is called.
+            twins = [s for s in case.source.lineage.steps if case.traced and s.stack == step.stack][:1]
+            behind = case.lineage.ancestors(step)[:-1] + case.source.lineage.ancestors(*twins)[:-1]
+            names_of_leaves = (m.site for s in behind if s.tracked and s.is_leaf for m in case.mentions(s))
+            if variables.may_be(case, name, *names_of_leaves):
                 return step
     return None
 
@@ -142,3 +129,14 @@ def beside(case: Case, write: Step) -> list[Step]:
     steps = (s for s in case.lineage.with_role(Role.FLOW) if s.writes and s.inputs and s.off is None)
     place = write.site and (write.site.unit, write.site.function)
     return [step for step in steps if step.site and (step.site.unit, step.site.function) == place]
+
+
+def inplace_flag(write: Step) -> Site | None:
+    """The argument with which its layer was built to work in place."""
+    site = write.made[-1] if write.has(Trait.LAYER) and write.made else None
+    if site is None or not isinstance(site.node, ast.Call):
+        return None
+    if keyword := names.keyword(site.node, "inplace"):
+        return site.at(keyword.value)
+    flags = (node for node in site.node.args if isinstance(node, ast.Constant) and node.value is True)
+    return next(map(site.at, flags), None) if editable(site) else None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ..source.unit import Stack
+from ..source.unit import Site, Stack
 from .lineage import Switch, TensorFacts
 from .message import Said, parse
 from .symptoms import Symptom
@@ -39,16 +39,19 @@ class Failure:
     node: BadNode | None = None
     variables: Mapping[str, TensorFacts] = field(default_factory=dict)
     """Tensors by the expressions that stand for them in the statement that failed."""
-    gradless: tuple[str, ...] = ()
+    gradless: tuple[Site, ...] = ()
     """Those expressions whose `.grad` is read there and is None."""
-    spent: frozenset[str] = frozenset()
-    """Names there that hold one-shot iterators."""
+    spent: tuple[Site, ...] = ()
+    """Those that hold one-shot iterators, and the same iterators in the calls that led there."""
     functions: tuple[str, ...] = ()
     """The names of the custom `Function` that raised, or else of those in the graph."""
     off: Switch | None = None
     """Why gradients are off now, if they are."""
     observed: bool = True
     """An error and its traceback are always a record."""
+
+    def tensor(self, expression: Site) -> TensorFacts | None:
+        return self.variables.get(expression.text)
 
     @cached_property
     def said(self) -> Said:

@@ -207,6 +207,8 @@ class Lineage:
     """Every call that inference met, whether or not it made a step."""
     entities: Mapping[int, Entity] = field(default_factory=dict)
     """What source and trace tell of objects. `Case.entities` joins it to the namespace's."""
+    objects: Mapping[Site, frozenset[int]] = field(default_factory=dict)
+    """The keys of what an expression stood for, where it was indexed, called or asked for an attribute."""
 
     def __getitem__(self, index: int) -> Step:
         return self.steps[index]

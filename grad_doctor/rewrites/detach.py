@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable
 
-from ..analysis import keeping, reuse, saved_tensors
+from ..analysis import keeping, leaves, reuse, saved_tensors, variables
 from ..analysis.case import Case, editable
 from ..analysis.keeping import Kept
 from ..analysis.reuse import Reuse
@@ -13,11 +13,11 @@ from ..facts.entity import Entity, Kind
 from ..facts.lineage import Mention, Step, Trait
 from ..facts.operations import Role
 from ..source import edits as change
-from ..source import names
 from ..source.edits import TORCH, Edit
 from ..source.unit import Site
+from . import spelling
 from .repair import Repair
-from .state_changes import Assign
+from .state_changes import Assign, UpdateDict
 
 
 def at(mentions: Iterable[Mention]) -> list[Edit]:
@@ -46,31 +46,44 @@ def _detached(case: Case, name: str, entity: Entity | None, item: str = "part") 
     )
 
 
+def _container(case: Case, holder: Mention) -> Entity | None:
+    containers = (e for e in case.entities.values() if holder.several and e.kind is Kind.CONTAINER)
+    return next((e for e in containers if variables.stands_for(case, holder.site, e)), None)
+
+
+def is_borrowed(case: Case, holder: Mention) -> bool:
+    """Whether it is a function's own name for a list or dict that it fills for others."""
+    entity = _container(case, holder) if variables.scope(holder.site) and not holder.binds else None
+    return entity is not None and entity.cls != "tuple"
+
+
 def variable(case: Case, holder: Mention, name: str) -> Assign:
     """Detaches what `holder` holds, where that goes by `name`."""
-    known = {holder.site.text, *case.from_outside(holder.site)}
-    entity = next((e for e in case.entities.values() if holder.several and e.name in known), None)
-    if holder.several and entity is None:
-        return Assign(name, f"tuple(part.detach() for part in {name})")
-    return Assign(name, _detached(case, name, entity))
+    if (entity := _container(case, holder)) is None:
+        return Assign(
+            name, f"tuple(part.detach() for part in {name})" if holder.several else f"{name}.detach()"
+        )
+    value = _detached(case, name, entity)
+    if is_borrowed(case, holder) and (entity.is_global or name != holder.site.text):
+        return UpdateDict(name, value) if entity.cls == "dict" else Assign(f"{name}[:]", value)
+    return Assign(name, value)
 
 
 def now(case: Case, holder: Mention) -> list[Assign]:
     """Detaches what a variable or field holds in the kernel, wherever that has a graph."""
-    held = [f"{named.name}[" for named in case.namespace.tensors.values() if not named.facts.is_leaf]
-    texts = (t for t in case.from_outside(holder.site) if any(name.startswith(f"{t}[") for name in held))
-    return [variable(case, holder, text) for text in texts]
+    graphs = {outer for entity in leaves.computed(case) for outer in entity.outward()}
+    return [variable(case, holder, e.name) for e in spelling.held(case, holder.site) if e in graphs]
 
 
-def after_update(case: Case, backward: Step, holder: Site, code: Callable[[str], str]) -> list[Edit]:
+def after_update(
+    case: Case, backward: Step, holder: Site, code: Callable[[str], str], assigns: bool = True
+) -> list[Edit]:
     """Puts `code` after this pass and its step. It is given the name that the holder has there."""
-    owner = None if isinstance(holder.node, ast.Name) else holder.enclosing(ast.ClassDef)
     later = [site for step in case.lineage.with_role(Role.STEP, backward.id)[:2] for site in step.stack]
     later += [holder] if isinstance(holder.statement.node, ast.Assign | ast.AugAssign) else []
     looping = max((depth for depth, site in enumerate(backward.stack) if site.loops), default=0)
     for site in filter(editable, reversed(backward.stack[looping:])):  # further out, it would come too late
-        same = site.function is holder.function or (owner and owner is site.enclosing(ast.ClassDef))
-        if texts := [holder.text] if same else case.from_outside(holder) if site.unit.is_main else []:
+        if texts := spelling.beside(case, holder, site, assigned=assigns):
             beside = (place for place in later if place.statement.node in site.siblings)
             return change.insert_after(
                 max([site, *beside], key=lambda s: s.line), "\n".join(map(code, texts))
@@ -100,8 +113,8 @@ def where_kept(case: Case, found: Reuse) -> Repair:
         reads, holder = reuse.reads(case, [kept.value], found.own), kept.holder
         if not (cut := _cut(case, kept, found) or at(reads)):
             return Repair(title, note="`detach()` keeps the numbers without the graph.")
-        read_as = {names.last_name(mention.site.node) for mention in reads}
-        live = now(case, holder) if holder and read_as == {names.last_name(holder.site.node)} else []
+        direct = holder and reads and all(variables.same(case, read.site, holder.site) for read in reads)
+        live = now(case, holder) if holder and direct else []
         changes += live
         spoilt += [] if live else [kept.stack]
         is_past = (

@@ -48,13 +48,8 @@ def chain(cls: FunctionClass) -> list[Edit]:
     return [e for part in parts for e in change.replace(part, f"{cls.incoming[0]} * {change.operand(part)}")]
 
 
-def saving_call(cls: FunctionClass) -> Site | None:
-    calls = (node for node in ast.walk(cls.site.node) if isinstance(node, ast.Call))
-    return next((cls.site.at(call) for call in calls if names.last_name(call) == "save_for_backward"), None)
-
-
 def save_as_attribute(cls: FunctionClass, position: int) -> list[Edit]:
-    line, body = saving_call(cls), ast.walk(cls.method("backward") or ast.Pass())
+    line, body = cls.saving_call, ast.walk(cls.method("backward") or ast.Pass())
     reads = [n for n in body if isinstance(n, ast.Assign) and names.last_name(n.value) == "saved_tensors"]
     if line is None or len(reads) != 1 or not isinstance(target := reads[0].targets[0], ast.Tuple):
         return []

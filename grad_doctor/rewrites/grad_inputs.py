@@ -48,13 +48,19 @@ def by_parts(case: Case, asked: Step) -> list[Edit]:
 
 def copy_first(case: Case, asked: Step, used: set[int]) -> list[Edit]:
     """`x = x.detach().requires_grad_()` belongs before the forward pass that reads `x`."""
-    site, depth = asked.stack[-1].statement, len(asked.stack) - 1
-    rebound = names.binds(site.node) & names.reads(site.node)
+    site, depth = asked.stack[-1], len(asked.stack) - 1
+    pairs = names.assigned(site.statement.node)
+    if asked.role is not Role.FLAG or not editable(site) or not site.targets:
+        return []
+    target, alone = site.targets[0], len(pairs) == len(site.targets)
+    rebound = names.binds(target) & names.reads(pairs[target])
+    code = change.statement_text(site) if alone else f"{site.at(target).text} = {site.at(pairs[target]).text}"
     stacks = (case.lineage[index].stack for index in used)
     forward = {s[depth].statement.node for s in stacks if len(s) > depth and s[:depth] == asked.stack[:depth]}
-    for node in site.siblings[: site.index] if asked.role is Role.FLAG and editable(site) else ():
-        if node in forward and names.reads(node) & rebound and not names.binds(node) & rebound:
-            return change.insert_before(site.at(node), change.statement_text(site)) + change.remove(site)
+    for node in site.siblings[: site.index + (not alone)]:
+        keeps_name = node is site.statement.node or not names.binds(node) & rebound
+        if node in forward and names.reads(node) & rebound and keeps_name:
+            return change.insert_before(site.at(node), code) + change.remove_assignment(site)
     return []
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from ..analysis import singular
+from ..analysis import expressions, singular
 from ..analysis.case import Case
 from ..facts.lineage import Step
 from ..source import edits as change
 from ..source.edits import Edit
-from . import operands
 
 _FLOOR = ".clamp_min(1e-12)"
 _BOUNDS = {
@@ -24,7 +23,7 @@ _BEYOND = "Values beyond the bound get no gradient from this term."
 
 def guard(case: Case, step: Step) -> tuple[list[Edit], str]:
     """The edits, and what they assume."""
-    site, first = step.site, operands.operand(case, step, 0)
+    site, first = step.site, expressions.operand(case, step, 0)
     if site is None or first is None:
         return [], ""
     if step.op in _BOUNDS and singular.is_singular(step):
@@ -33,12 +32,12 @@ def guard(case: Case, step: Step) -> tuple[list[Edit], str]:
             bound = bound.replace("1e-12", "1e-4").replace("1e-6", "1e-3").replace("80", "11")
         return change.append_call(first, bound), _BEYOND
     logs = [n for n, source in enumerate(case.lineage.inputs(step)) if source.op == "log_softmax"]
-    if step.op == "mul" and logs and (factor := operands.operand(case, step, logs[0])):
+    if step.op == "mul" and logs and (factor := expressions.operand(case, step, logs[0])):
         return change.append_call(factor, ".clamp_min(-1e4)"), "It takes zero times minus infinity for zero."
     if step.op == "div" and (
         divisor := site.at(site.node.right)
         if isinstance(site.node, ast.BinOp)
-        else operands.operand(case, step, 1)
+        else expressions.operand(case, step, 1)
     ):
         return change.surround(divisor, "(", " + 1e-8)"), "A small constant keeps the divisor from zero."
     if step.op == "std" and isinstance(site.node, ast.Call):

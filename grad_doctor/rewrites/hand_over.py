@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from ..analysis.case import Case, editable
+from ..analysis.errors import arguments
 from ..facts import operations as ops
 from ..facts.lineage import Step, Store
 from ..facts.operations import Role
@@ -13,13 +14,9 @@ from ..source import edits as change
 from ..source import names
 from ..source.edits import Edit
 from ..source.unit import Site, own_site
+from . import spelling
 from .repair import Repair
 from .state_changes import DetachItems
-
-
-def arguments(case: Case, users: Iterable[Step]) -> list[tuple[Step, Step]]:
-    """Each input that may have a graph, with its user."""
-    return [(s, user) for user in users for s in case.lineage.inputs(user) if s.tracked is not False]
 
 
 def converted(case: Case, call: str = ".detach()") -> Repair:
@@ -104,7 +101,7 @@ def stored(case: Case, stores: Sequence[Store]) -> Repair:
 
 def _held(case: Case, append: Site) -> list[str]:
     holder = names.receiver(append.node)
-    return case.from_outside(append.at(holder)) if holder else []
+    return spelling.object_in_cell(case, append.at(holder)) if holder else []
 
 
 def _lists(case: Case, appends: list[Site]) -> list[str]:
@@ -112,6 +109,6 @@ def _lists(case: Case, appends: list[Site]) -> list[str]:
     ahead: Sequence[ast.AST] = _ahead(case) or [site.statement.node for site in case.stack]
     read = set().union(*map(names.reads, ahead))
     held = {name for site in appends for name in _held(case, site)}
-    roots = {name: name.partition(".")[0].partition("[")[0] for name in case.namespace.graph_lists}
+    roots = {name: spelling.root(name) for name in case.namespace.graph_lists}
     known = [name for name, root in roots.items() if root in case.namespace.kinds]
     return [name for name in known if name in held or roots[name] in read]

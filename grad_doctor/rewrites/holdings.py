@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ..analysis import ownership
 from ..analysis.assignments import value_of
-from ..analysis.case import Case, editable
+from ..analysis.case import Case
 from ..facts.entity import Entity, Kind
 from ..facts.namespace import Optimizer
 from ..facts.operations import Role
@@ -225,31 +225,15 @@ def _alike(case: Case, optimizer: Optimizer, model: Entity) -> bool:
     return [facts.shape for facts in optimizer.facts.values()] == [n.facts.shape for n in named if n]
 
 
-def wrapper(holder: Entity, parameter: Entity) -> str:
-    """The class of `torch.nn` that registers what this attribute holds; none for a plain object."""
-    if holder == parameter:
-        return "Parameter"
-    item = next(entity for entity in parameter.outward() if entity.parent == holder)
-    if holder.kind is not Kind.CONTAINER or item.kind in (Kind.CONTAINER, Kind.OBJECT):
-        return ""
-    return ("Module" if item.kind is Kind.MODULE else "Parameter") + (
-        "Dict" if isinstance(item.part.key, str) else "List"
-    )
-
-
 def register(case: Case, repair: Repair, hidden: list[Entity], optimizer: Optimizer | None) -> Repair:
     """Wraps the plain attributes that hold these parameters, and hands them to the optimizer."""
     edits, changes = list[Edit](), list[Change]()
     holders = {holder: entity for entity in hidden if (holder := ownership.hiding(entity))}
     for holder, entity in holders.items():
-        site, kind = assignment(holder)[-1:], f"{TORCH}.nn.{wrapper(holder, entity)}"
-        if (
-            not site
-            or not isinstance(node := site[0].statement.node, ast.Assign | ast.AnnAssign)
-            or not node.value
-        ):
+        site, kind = ownership.assignment(holder)[-1:], f"{TORCH}.nn.{ownership.wrapper(holder, entity)}"
+        pairs = names.assigned(site[0].statement.node).items() if site else ()
+        if (value := next((site[0].at(v) for target, v in pairs if target is site[0].node), None)) is None:
             return repair
-        value = site[0].at(_paired(node, site[0].node) or node.value)
         empty = isinstance(value.node, ast.List | ast.Dict) and not any(
             isinstance(n, ast.expr) for n in ast.iter_child_nodes(value.node)
         )
@@ -266,16 +250,3 @@ def register(case: Case, repair: Repair, hidden: list[Entity], optimizer: Optimi
             Enrol(optimizer.name, f"[{', '.join(parts)}]", ownership.is_scheduled(case, optimizer))
         )
     return replace(repair, changes=changes, lasting=list(dict.fromkeys(edits)))
-
-
-def _paired(statement: ast.Assign | ast.AnnAssign, target: ast.AST) -> ast.expr | None:
-    """In `a, b = x, y`, the value for one target."""
-    targets = getattr(getattr(statement, "targets", [None])[0], "elts", [])
-    values = getattr(statement.value, "elts", [])
-    return values[targets.index(target)] if target in targets and len(targets) == len(values) else None
-
-
-def assignment(holder: Entity) -> Stack:
-    """The `self.x = …` behind `model.x`."""
-    found = (stack for stack in reversed(holder.bound) if isinstance(stack[-1].node, ast.Attribute))
-    return next((stack for stack in found if editable(stack[-1])), ())

@@ -11,17 +11,7 @@ from ..facts.timeline import Act, Event
 from ..source import edits as change
 from ..source import names
 from ..source.edits import Edit
-from ..source.unit import Site, Stack, shared_depth
-
-
-def meet(first: Stack, second: Stack) -> tuple[Site, Site] | None:
-    """Their statements in the innermost function that both ran in."""
-    if not (first and second):
-        return None
-    depth = shared_depth(first, second)
-    one, other = first[depth].statement, second[depth].statement
-    together = one.unit is other.unit and one.function is other.function
-    return (one, other) if together and editable(one) and one != other else None
+from ..source.unit import Site
 
 
 def move(site: Site, anchor: Site, before: bool = False) -> list[Edit]:
@@ -89,7 +79,7 @@ def clearing(case: Case, update: Update) -> list[Edit]:
     code = f"{optimizer.text}.zero_grad()"
     if stacks[0][: len(step.stack)] == step.stack:  # in a closure
         return change.insert_before(stacks[0][len(step.stack)], code)
-    pair = meet(stacks[0], step.stack)
+    pair = loop.meet(stacks[0], step.stack)
     if (
         pair
         and pair[1] == step.site.statement

@@ -15,7 +15,7 @@ from ..source import edits as change
 from ..source import names
 from ..source.edits import TORCH, Edit
 from ..source.unit import Site, Stack
-from . import undo_cut
+from . import spelling, undo_cut
 from .holdings import Enrol
 from .repair import Repair
 from .state_changes import Assign, Change
@@ -32,7 +32,12 @@ def after_conversion(case: Case, steps: Sequence[Step]) -> Repair:
             return Repair("Make it a leaf", note="Convert first, and set `requires_grad` last.")
         leaf, live = _as_written(case, meant_leaf(case, step)), case.named(step)
         wraps = leaf is not None and leaf.op == "Parameter"
-        if live and live.is_global and case.survives(live.name) and (live.owner or _has_one_name(case, step)):
+        if (
+            live
+            and live.is_global
+            and spelling.survives(case, live.name)
+            and (live.owner or _has_one_name(case, step))
+        ):
             lasting += _edits(case, step.site, leaf)
             value = f"{live.name}.detach()"
             changes.append(
@@ -65,7 +70,7 @@ def _enrolments(case: Case, live: Named) -> list[Enrol]:
     family = {
         key for key, named in case.namespace.tensors.items() if live.owner and named.owner == live.owner
     }
-    trainers = [o for o in case.namespace.optimizers if o.keys & family and case.survives(o.name)]
+    trainers = [o for o in case.namespace.optimizers if o.keys & family and spelling.survives(case, o.name)]
     return [Enrol(o.name, f"[{live.name}]", ownership.is_scheduled(case, o)) for o in trainers]
 
 

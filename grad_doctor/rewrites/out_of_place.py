@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from ..analysis import writes
+from ..analysis import reuse, writes
 from ..analysis.case import Case, editable
 from ..analysis.saved_tensors import Conflict
 from ..facts import operations as ops
@@ -13,7 +13,7 @@ from ..facts.lineage import Step, Trait
 from ..source import edits as change
 from ..source import names
 from ..source.edits import Edit
-from ..source.unit import Site
+from ..source.unit import Site, Stack
 from .repair import Repair
 from .state_changes import Assign
 
@@ -96,7 +96,8 @@ def save_a_copy(case: Case, conflict: Conflict) -> list[Edit]:
     if saved is saver or (inline and saved.op in ops.VIEWS - ops.MULTIPLE_VIEWS):
         place = saved.stack
     else:
-        place = mention.stack if (mention := case.read_by(saved, saver)) and not mention.several else ()
+        mention = case.read_by(saved, saver)
+        place = mention.stack if mention and not mention.several else _getter_call(case, saved, saver)
     call = saver.stack[: len(place)]
     is_call = call != saver.stack or saver.has(Trait.LAYER) or saved is saver
     if not place or (
@@ -109,14 +110,20 @@ def save_a_copy(case: Case, conflict: Conflict) -> list[Edit]:
     return change.append_call(site, ".clone()") if is_value and editable(site) else []
 
 
+def _getter_call(case: Case, value: Step, user: Step) -> Stack:
+    """A call among the user's operands that only hands the value out."""
+    for mention in case.mentions(value):
+        *callers, call = mention.stack[:-1] or mention.stack
+        depth, returned = len(callers), isinstance(mention.site.unit.parent(mention.site.node), ast.Return)
+        near = depth < len(user.stack) and user.stack[:depth] == (*callers,) and call != user.stack[depth]
+        if returned and near and not mention.several and call.within(user.stack[depth].node):
+            return mention.stack[:-1]
+    return ()
+
+
 def layer_edit(step: Step) -> list[Edit]:
-    site = step.made[-1] if step.made else None
-    if site is None or not editable(site) or not isinstance(site.node, ast.Call):
-        return []
-    if names.keyword(site.node, "inplace"):
-        return change.set_keyword(site, "inplace", "False")
-    flag = next((n for n in site.node.args if isinstance(n, ast.Constant) and n.value is True), None)
-    return change.replace(site.at(flag), "False") if flag else []
+    flag = writes.inplace_flag(step)
+    return change.replace(flag, "False") if flag and editable(flag) else []
 
 
 def layers_off(case: Case, steps: Sequence[Step]) -> Repair:
@@ -135,3 +142,17 @@ def layers_off(case: Case, steps: Sequence[Step]) -> Repair:
 def _before_call(step: Step) -> list[Edit]:
     """The flag was set elsewhere than where the layer was built."""
     return change.insert_before(step.stack[0].top, f"{step.layer}.inplace = False")
+
+
+def new_tensor(case: Case, write: Step) -> Repair:
+    """For a write that autograd refused. The writes to the other pieces of a split go with it."""
+    if write.has(Trait.LAYER) and not (repair := layers_off(case, [write])).is_advice:
+        return repair
+    title, assumes = "Make a new tensor instead", UNSEEN
+    pieces = (s for s in writes.beside(case, write) if case.lineage[s.inputs[0]].op in ops.MULTIPLE_VIEWS)
+    if edits := list(dict.fromkeys(edit for s in (write, *pieces) for edit in rewrite(case, s))):
+        return Repair(title, edits, assumes="" if keeps_meaning(case, write) else assumes)
+    reads = reuse.reads(case, case.lineage.inputs(write)[:1], [write])
+    if reads and len(reads[0].stack) < len(write.stack):
+        return Repair("Pass a copy", change.append_call(reads[0].site, ".clone()"), assumes=assumes)
+    return Repair(title, note="`clone()` it first. Gradients flow back through the copy.")

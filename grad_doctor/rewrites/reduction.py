@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from ..analysis import expressions
 from ..analysis.case import Case, editable
 from ..analysis.errors import raised
 from ..analysis.shapes import Origin
@@ -21,28 +22,6 @@ _CHOICES = {
     "mean": "`mean` keeps the gradient's size the same for any number of elements; `sum` would scale it.",
     "sum": "`sum` gives each input the full derivative of its element; `mean` would divide by their number.",
 }
-
-
-def root_expression(case: Case) -> Site | None:
-    """`x` in the failing `x.backward()` or `grad(x, …)`."""
-    site = case.site
-    if site is None or not editable(site) or not isinstance(site.node, ast.Call):
-        return None
-    owner = names.receiver(site.node)
-    if names.last_name(site.node) == "backward" and owner is not None and not case.is_module(site.at(owner)):
-        return site.at(owner)
-    given = names.argument(site.node, 0, "outputs") or names.argument(site.node, 0, "tensors")
-    return site.at(given) if given is not None and not isinstance(given, ast.List | ast.Tuple) else None
-
-
-def seed_expression(case: Case) -> Site | None:
-    """The gradient that the failing call starts from, where it is given one."""
-    site, root = case.site, root_expression(case)
-    if site is None or root is None:
-        return None
-    index = 0 if root.node is names.receiver(site.node) else 2 if names.last_name(site.node) == "grad" else 1
-    seed = names.argument(site.node, index, ("gradient", "grad_tensors", "grad_outputs")[index])
-    return site.at(seed) if seed else None
 
 
 def _reduce(case: Case, site: Site, how: str) -> list[Edit]:
@@ -64,7 +43,7 @@ def _variable(node: ast.expr | None) -> str | None:
 
 def of_root(case: Case) -> list[Repair]:
     """Training takes the mean; a derivative that is read afterwards takes the sum."""
-    if (root := root_expression(case)) is None:
+    if (root := expressions.root(case)) is None:
         return []
     graph = case.lineage.ancestors(*case.failing_passes)
     trains = any(ops.is_loss(step.op) for step in graph) or bool(case.current(Role.STEP))
@@ -92,6 +71,6 @@ def of_term(case: Case, origin: Origin) -> list[Repair]:
 def second_fault(case: Case) -> Repair | None:
     """For a loss with no graph, which would next fail for its shape."""
     failure = raised(case, Symptom.NO_GRAPH)
-    if failure is None or seed_expression(case) or len(failure.roots) != 1 or failure.roots[0].numel == 1:
+    if failure is None or expressions.seed(case) or len(failure.roots) != 1 or failure.roots[0].numel == 1:
         return None
     return next(iter(of_root(case)), None)

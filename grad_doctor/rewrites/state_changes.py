@@ -52,6 +52,15 @@ class Assign(Change):
 
 
 @dataclass(frozen=True)
+class UpdateDict(Assign):
+    """The same for the entries of a dict that others hold too."""
+
+    @property
+    def code(self) -> str:
+        return f"{self.target}.update({self.value})"
+
+
+@dataclass(frozen=True)
 class RequireGrad(Change):
     target: str
     """A tensor or a module."""

@@ -253,13 +253,7 @@ def drop_flag(site: Site) -> list[Edit]:
     owner = names.receiver(site.node)
     if isinstance(site.node, ast.Call) and owner and not isinstance(site.unit.parent(site.node), ast.Expr):
         return change.keep_only(site, owner)
-    pairs = names.assigned(site.statement.node).items()
-    if others := [pair for pair in pairs if pair[0] is not site.node]:
-        sides = (
-            ", ".join(change.operand(site.at(node)) for node in side) for side in zip(*others, strict=True)
-        )
-        return change.replace(site.statement, " = ".join(sides))
-    return change.remove(site)
+    return change.remove_assignment(site)
 
 
 def stacks(steps: Iterable[Step]) -> list[Stack]:

@@ -145,7 +145,7 @@ def skip(case: Case) -> Repair | None:
     site = case.site
     if site is None or not editable(site) or not (loop := site.enclosing(ast.For)) or not case.failure:
         return None
-    turning = names.binds(loop.target) & set(case.failure.gradless)
+    turning = names.binds(loop.target) & {owner.text for owner in case.failure.gradless}
     if not turning or not any(named.has_grad for named in case.namespace.tensors.values()):
         return None
     edits = change.insert_before(site.at(loop.body[0]), f"if {min(turning)}.grad is None:\n    continue")

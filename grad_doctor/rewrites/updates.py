@@ -9,8 +9,10 @@ from ..analysis.case import Case, editable
 from ..facts.lineage import Step
 from ..facts.operations import Role
 from ..source import edits as change
+from ..source import names
 from ..source.edits import TORCH, Edit
 from ..source.unit import Site, position
+from . import spelling
 from .repair import Repair
 from .state_changes import Assign
 
@@ -30,7 +32,7 @@ def remedies(case: Case, update: Step) -> list[Repair]:
         for s in like
         if (name := writes.assignee(s)) and (s.stack == update.stack or writes.rebinding(case, [s]))
     }
-    live = [text for name in steps.values() for text in case.from_outside(name)]
+    live = [text for name in steps.values() for text in spelling.in_cell(case, name)]
     changes = [Assign(text, f"{text}.detach().requires_grad_()") for text in live]
     in_place = [_in_place(case, step, name) for step, name in steps.items()]
     if all(in_place):
@@ -47,6 +49,8 @@ def remedies(case: Case, update: Step) -> list[Repair]:
 def _in_place(case: Case, step: Step, name: Site) -> list[Edit]:
     statement, value, target = name.statement, step.stack[-1].node, name.text
     if not (isinstance(value, ast.BinOp) and type(value.op) in _SIGNS and name.at(value.left).text == target):
+        return []
+    if len(names.assigned(statement.node)) > 1:  # each new value is computed from the old ones
         return []
     code = f"{target} {_SIGNS[type(value.op)]}= {name.at(value.right).text}"
     if step.off is None:

@@ -225,6 +225,15 @@ def remove(site: Site) -> list[Edit]:
     return [Edit(statement, extent[0], min(extent[1] + 1, len(site.unit.text)), "")]
 
 
+def remove_assignment(site: Site) -> list[Edit]:
+    """Of `a, b = x, y`, only the target and the value that hold this place. Else the whole statement."""
+    pairs = names.assigned(site.statement.node).items()
+    if not (others := [pair for pair in pairs if not any(map(site.within, pair))]):
+        return remove(site)
+    sides = (", ".join(operand(site.at(node)) for node in side) for side in zip(*others, strict=True))
+    return replace(site.statement, " = ".join(sides))
+
+
 def wrap(first: Site, last: Site, header: str) -> list[Edit]:
     """Put a run of statements into a new block."""
     indent = indent_of(first)

@@ -85,8 +85,13 @@ def parameters(arguments: ast.arguments) -> list[ast.arg]:
     return [argument for argument in every if argument]
 
 
-def locals_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
-    return {argument.arg for argument in parameters(function.args)}.union(*map(binds, function.body))
+@_remembered
+def locals_of(function: ast.AST) -> set[str]:
+    """Of a function or lambda: its parameters, and what it binds and does not declare to be outside it."""
+    assert isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
+    body = ast.Module(function.body if isinstance(function.body, list) else [], [])
+    declared = (node.names for node in walk_scope(body) if isinstance(node, ast.Global | ast.Nonlocal))
+    return ({argument.arg for argument in parameters(function.args)} | binds(body)).difference(*declared)
 
 
 def defined(node: ast.AST) -> str:

@@ -24,6 +24,28 @@ def test_whether_another_name_sees_a_write(source, private):
     assert writes.is_private(case, write, writes.target(case, write)) == private
 
 
+@pytest.mark.parametrize(("reader", "private"), [("a.read()", True), ("a.h", True), ("b.read()", False)])
+def test_a_field_is_known_by_its_object_and_not_by_its_spelling(reader, private):
+    case = inferred(f"""
+        class Holder:
+            def __init__(self, h):
+                self.h = h
+            def move(self):
+                self.h += 1
+            def read(this):
+                return this.h
+        class Other:
+            def read(self):
+                return self.h
+        a, b = Holder(w.exp()), Other()
+        b.h = {"x" if private else "a.h"}
+        a.move()
+        {reader}.sum()
+    """)
+    write = first_write(case)
+    assert writes.is_private(case, write, writes.target(case, write)) == private
+
+
 @pytest.mark.parametrize("write", ["x += 1", "x[0] = 1", "x[0][:1] += 1", "x.add_(1)", "torch.exp(w, out=x)"])
 def test_the_target_is_the_whole_tensor(write):
     case = inferred(write)

@@ -6,6 +6,12 @@ KNOWN_MISSES = {
     # The fault is that a cell ran twice. The fix computes the loss again, and has no lasting edit.
     "lifetime/backward-again-after-logged-training": {"restart"},
     "lifetime/backward-cell-run-again": {"restart"},
+    # No fix cell: the state is a closure's variable, which no code after the step can reach.
+    "lifetime/centering-closure-keeps-a-live-mean": {"fix", "restart"},
+    # Only a list of bare tensors is searched for graphs, and this one holds tuples.
+    "lifetime/logger-closure-appends-live-losses-to-the-runs-list": {"cause", "line", "fix", "restart"},
+    # The fix empties the list of graphs, and not the list of rewards beside it. It is `review`.
+    "lifetime/rollout-lists-emptied-through-local-aliases": {"fix", "restart"},
     # The fix is right, but the check also wants the optimizers' step counts reset.
     "training/distil-loss-followed-by-other-step": {"fix"},
     # It looks the same as training only the head. The verdict is neutral, and says how many moved.

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..live.objects import MISSING, class_attribute, instance_attribute, is_a, own_attributes
 from . import calls, expressions, library
-from .live import ARRAY_PACKAGES, relink, scope_of, wrap
+from .live import ARRAY_PACKAGES, relink, scope_of, supersede, wrap
 from .machine import Machine
 from .values import (
     Call,
@@ -183,7 +183,7 @@ def set_attribute(m: Machine, target: Value, name: str, value: Value) -> None:
         if setter := method(m, target, name + SETTER):
             calls.call(m, setter, Call([value]))
             return
-        old = target.attrs.get(name)
+        supersede(m, old := target.attrs.get(name), value)
         if target.live is not MISSING and not m.doubt:
             relink(m, target, name, value)
         if m.overwritten is not None and old and m.step_of(old) and m.step_of(value):
@@ -236,6 +236,7 @@ def set_item(m: Machine, target: Value, index: Value, value: Value) -> None:
     key = index.value if isinstance(index, Const) else MISSING
     if isinstance(target, Seq):
         if type(key) is int and -len(target.items) <= key < len(target.items):
+            supersede(m, target.items[key], value)
             target.items[key] = value
         elif isinstance(key, slice) and isinstance(value, Seq):
             target.items[:] = value.items
@@ -244,6 +245,7 @@ def set_item(m: Machine, target: Value, index: Value, value: Value) -> None:
             target.open = True
     elif isinstance(target, Map):
         known = key is not MISSING and not isinstance(key, slice)
+        supersede(m, target.items.get(key) if known else None, value)
         target.items[key if known else object()] = value
         target.open |= not known
     elif isinstance(target, Obj):

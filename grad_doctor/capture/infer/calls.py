@@ -16,6 +16,7 @@ from .values import (
     Const,
     Data,
     Ext,
+    Factory,
     Func,
     Map,
     Method,
@@ -148,6 +149,9 @@ def _construct(m: Machine, cls: Class, given: Call) -> Value:
         obj.attrs.update(zip(cls.fields, given.args, strict=False), **given.kwargs)
         if any(getattr(base, "name", "") == "NamedTuple" for base in cls.bases):
             return Seq(list(obj.attrs.values()), tuple, fields=tuple(obj.attrs), cls=cls)
+        for name in cls.fields:
+            if name not in obj.attrs and isinstance(default := cls.attrs.get(name), Factory):
+                obj.attrs[name] = call(m, default.function, Call([]))
         if finish := attributes.method(m, obj, "__post_init__"):
             call(m, finish, Call([]))
     elif inherits(cls, tuple):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from ...source.unit import Site
 from ..live.objects import MISSING
 from . import attributes, calls, library, statements
 from .machine import Machine, Stopped
@@ -46,6 +47,14 @@ def evaluate(m: Machine, node: ast.expr) -> Value:
     value = handler(m, node) if handler else Data()
     if m.stop_at is not None and m.stop_at.node is node:
         raise Stopped
+    return value
+
+
+def subject(m: Machine, node: ast.expr) -> Value:
+    """Evaluates what is indexed, called or asked for an attribute, and notes which object that is."""
+    value = evaluate(m, node)
+    if isinstance(value, Obj | Seq | Map) and not m.frame.unit.installed:
+        m.subjects.setdefault(Site(m.frame.unit, node), set()).add(value)
     return value
 
 
@@ -89,7 +98,7 @@ def _name(m: Machine, node: ast.Name) -> Value:
 
 
 def _attribute(m: Machine, node: ast.Attribute) -> Value:
-    owner = evaluate(m, node.value)
+    owner = subject(m, node.value)
     m.node = node
     value = attributes.attribute(m, owner, node.attr)
     if isinstance(owner, Obj):
@@ -98,7 +107,7 @@ def _attribute(m: Machine, node: ast.Attribute) -> Value:
 
 
 def _subscript(m: Machine, node: ast.Subscript) -> Value:
-    owner, index = evaluate(m, node.value), evaluate(m, node.slice)
+    owner, index = subject(m, node.value), evaluate(m, node.slice)
     m.node = node
     value = attributes.item(m, owner, index)
     if not isinstance(node.slice, ast.Constant | ast.Slice | ast.UnaryOp):
@@ -145,7 +154,7 @@ def _dict(m: Machine, node: ast.Dict) -> Value:
 
 
 def _call(m: Machine, node: ast.Call) -> Value:
-    function = evaluate(m, node.func)
+    function = subject(m, node.func)
     given = Call(_spread(m, node.args).items)
     for keyword in node.keywords:
         value = evaluate(m, keyword.value)

@@ -238,6 +238,22 @@ def relink(m: Machine, owner: Obj, name: str, new: Value) -> None:
     link(m, new, live, new.made)
 
 
+def supersede(m: Machine, old: Value | None, new: Value) -> None:
+    """A leaf is replaced in its field or container. A live tensor that is no such leaf is its successor."""
+    made, successor = m.step_of(old), m.step_of(new)
+    if not (isinstance(old, Data) and made and successor and made.facts and made.role is Role.SOURCE):
+        return
+    differs = made.tracked and not (made.facts.requires_grad and made.facts.is_leaf)
+    if (
+        differs
+        and made.op != "Parameter"
+        and successor.tracked == made.facts.requires_grad
+        and old is not new
+    ):
+        old.live = MISSING
+        m.forget({made.facts.key})
+
+
 def _is_object(live: Any) -> bool:
     return is_a(live, (torch.nn.Module, torch.optim.Optimizer)) or type(live) is types.FunctionType
 

@@ -66,6 +66,7 @@ class Machine:
         self.steps: list[Step] = []
         self.stores: list[Store] = []
         self.mentions: dict[tuple[int, Stack], bool] = {}
+        self.subjects: dict[Site, set[Value]] = {}
         self.actors: dict[int, Obj] = {}
         """By step, the layer or optimizer that did it."""
         self.modules: tuple[Obj, ...] = ()

@@ -275,4 +275,5 @@ def _finish(m: Machine, object_names: Mapping[int, str], targeted: bool) -> Line
         {stack: tuple(found) for stack, found in mentions.items()},
         calls=known.invocations(),
         entities=known.entities,
+        objects={site: frozenset(map(known.key, values)) for site, values in m.subjects.items()},
     )

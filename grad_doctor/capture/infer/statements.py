@@ -54,11 +54,11 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         attributes.bind(m, target.id, value)
     elif isinstance(target, ast.Attribute):
-        owner = expressions.evaluate(m, target.value)
+        owner = expressions.subject(m, target.value)
         m.node = target
         attributes.set_attribute(m, owner, target.attr, value)
     elif isinstance(target, ast.Subscript):
-        owner, index = expressions.evaluate(m, target.value), expressions.evaluate(m, target.slice)
+        owner, index = expressions.subject(m, target.value), expressions.evaluate(m, target.slice)
         m.node = target
         attributes.set_item(m, owner, index, value)
 
@@ -98,7 +98,7 @@ def _augment(m: Machine, node: ast.AugAssign) -> None:
     if isinstance(target, ast.Name):
         owner, old = None, attributes.lookup(m, target.id, m.frame.scope)
     else:
-        owner, old = expressions.evaluate(m, target.value), expressions.evaluate(m, target)
+        owner, old = expressions.subject(m, target.value), expressions.evaluate(m, target)
     right = expressions.evaluate(m, node.value)
     m.node = node
     m.mention(old, target)
@@ -347,7 +347,7 @@ def _import_from(m: Machine, node: ast.ImportFrom) -> None:
 def _delete(m: Machine, node: ast.Delete) -> None:
     for target in node.targets:
         if isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice):
-            owner = expressions.evaluate(m, target.value)
+            owner = expressions.subject(m, target.value)
             if isinstance(owner, Seq):
                 owner.items, owner.open = [], bool(target.slice.lower or target.slice.upper)
 

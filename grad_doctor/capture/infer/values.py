@@ -116,6 +116,13 @@ class Partial(Value):
 
 
 @dataclass(eq=False)
+class Factory(Value):
+    """The default of a dataclass's field, which is made anew for each instance."""
+
+    function: Value
+
+
+@dataclass(eq=False)
 class Method(Value):
     """A method that the interpreter models itself."""
 

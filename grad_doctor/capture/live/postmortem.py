@@ -20,6 +20,7 @@ from ...facts.message import parse
 from ...facts.symptoms import Symptom, message_of
 from ...source import names
 from ...source.registry import Sources, is_machinery
+from ...source.unit import Site
 from .. import private
 from ..infer.descent import Paused
 from ..infer.machine import LiveFrame
@@ -107,11 +108,11 @@ def examine(
     message = message_of(error)
     with private.unobserved(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        values = dict(_values(frames[-1], entries[last][0])) if frames else {}
+        here = list(_values(frames[-1], entries[last][0])) if frames else []
         gradless = tuple(_gradless(frames[-1])) if frames and symptom is Symptom.NONE_GRAD else ()
         if symptom is Symptom.NONE_GRAD and not gradless:
             return None
-        values.update(gradless)
+        values = {site.text: value for site, value in (*here, *gradless)}
         values.update(_items(values) if symptom is Symptom.NO_TENSOR else ())
         graph = graphs.walk(roots)
         if symptom in (Symptom.UNREDUCED, Symptom.READY_TWICE):
@@ -128,10 +129,8 @@ def examine(
             leaves=tuple(map(facts_of, graph.leaves)),
             node=graphs.bad_node(graph, message) if symptom in (Symptom.STALE, Symptom.FREED) else None,
             variables={text: facts_of(value) for text, value in values.items() if is_tensor(value)},
-            gradless=tuple(text for text, _ in gradless),
-            spent=frozenset(
-                t for t, v in values.items() if class_attribute(type(v), "__next__") is not MISSING
-            ),
+            gradless=tuple(site for site, _ in gradless),
+            spent=_spent(here, frames[:-1]),
             functions=_functions(entries[last + 1 :], graph, message) if symptom is Symptom.FUNCTION else (),
             off=off,
         )
@@ -178,15 +177,21 @@ def resolve(node: ast.AST, frame: LiveFrame) -> Any:
     )
 
 
-def _values(frame: LiveFrame, innermost: FrameType) -> Iterator[tuple[str, Any]]:
-    if innermost.f_code is not frame.code:  # a comprehension
+def _values(frame: LiveFrame, innermost: FrameType | None = None) -> Iterator[tuple[Site, Any]]:
+    if innermost and innermost.f_code is not frame.code:  # a comprehension
         frame = LiveFrame(frame.site, frame.code, {**frame.locals, **locals_of(innermost)}, frame.globals)
     for node in ast.walk(frame.site.statement.node):
         if (
             isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
             and (value := resolve(node, frame)) is not MISSING
         ):
-            yield frame.site.at(node).text, value
+            yield frame.site.at(node), value
+
+
+def _spent(here: list[tuple[Site, Any]], callers: Sequence[LiveFrame]) -> tuple[Site, ...]:
+    iterators = {id(value) for _, value in here if class_attribute(type(value), "__next__") is not MISSING}
+    above = [pair for frame in callers if iterators for pair in _values(frame)]
+    return tuple(site for site, value in (*here, *above) if id(value) in iterators)
 
 
 def _items(values: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -198,7 +203,7 @@ def _items(values: Mapping[str, Any]) -> list[tuple[str, Any]]:
     return [(f"{text}[{k!r}]", item) for text in pairs for k, item in pairs[text] if type(k) in (str, int)]
 
 
-def _gradless(frame: LiveFrame) -> Iterator[tuple[str, Any]]:
+def _gradless(frame: LiveFrame) -> Iterator[tuple[Site, Any]]:
     """Tensors whose `.grad` the failing statement reads, itself or through a variable that holds None."""
     site = frame.site
     nodes = list(ast.walk(site.node))
@@ -210,4 +215,4 @@ def _gradless(frame: LiveFrame) -> Iterator[tuple[str, Any]]:
         if isinstance(node, ast.Attribute) and node.attr == "grad":
             tensor = resolve(node.value, frame)
             if is_tensor(tensor) and read(tensor, "grad") is None:
-                yield site.at(node.value).text, tensor
+                yield site.at(node.value), tensor

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...analysis import breaks
+from ...analysis import breaks, checkpoints
 from ...analysis.breaks import Kind
 from ...analysis.case import Case, editable
 from ...facts.doubts import Doubt, Support
@@ -20,19 +20,19 @@ def detect(case: Case) -> Iterator[Fault]:
         if item.step.op == "checkpoint":
             yield CheckpointCut.of(case, item, Support.ROOT_CAUSE)
     if case.namespace.reentrant and (lost := breaks.graphless(case)) and lost[1].tracked:
-        yield LibraryCheckpoint(culprit=tuple(reentrant.settings(case)), doubts=[Doubt.INTENT])
+        yield LibraryCheckpoint(culprit=tuple(checkpoints.settings(case)), doubts=[Doubt.INTENT])
 
 
 class CheckpointCut(Broken):
     code = "checkpoint"
 
     def describe(self, case: Case) -> Account:
-        settings = [] if editable(self.item.step.site) else reentrant.settings(case)
+        settings = [] if editable(self.item.step.site) else checkpoints.settings(case)
         cause = "No input of this reentrant `checkpoint` requires grad"
         return self.account(case, cause, "loses the graph", [((site,), "chosen here") for site in settings])
 
     def mends(self, case: Case) -> Iterator[Repair]:
-        repair = reentrant.switch_off(self.item.peers or [self.item.step], reentrant.settings(case))
+        repair = reentrant.switch_off(self.item.peers or [self.item.step], checkpoints.settings(case))
         yield replace(repair, recompute=undo_cut.stacks(self.item.peers) if repair.edits else ())
 
 

@@ -21,12 +21,12 @@ from ..fault import Account, Fault
 
 class NoGradientYet(Fault):
     code = "unused-input"
-    name: str
+    tensor: Site
     first: Step | None
     """The pass that would have filled it."""
 
     def describe(self, case: Case) -> Account:
-        summary = f"No backward pass has reached `{self.name}` yet, so its `.grad` is still None."
+        summary = f"No backward pass has reached `{self.tensor.text}` yet, so its `.grad` is still None."
         return Account(summary, "comes too early", [(self.first.stack, "fills it")] if self.first else [])
 
     def repairs(self, case: Case) -> Iterator[Repair]:
@@ -54,7 +54,7 @@ def _zeroed(statement: Site) -> Site | None:
 def detect(case: Case) -> Iterator[NoGradientYet]:
     failure, lineage = raised(case, Symptom.NONE_GRAD), case.lineage
     for read, tensor in gradient_reach.gradient_reads(case)[:1] if failure else ():
-        facts = failure and failure.variables[failure.gradless[0]]
+        facts = failure and failure.tensor(failure.gradless[0])
         if not (failure and facts and facts.is_leaf and facts.requires_grad):
             return
         passes = lineage.with_role(Role.BACKWARD)
@@ -62,5 +62,5 @@ def detect(case: Case) -> Iterator[NoGradientYet]:
         if fed[0].id > read.id if fed else not passes:
             yield NoGradientYet(
                 culprit=failure.stack, rests_on=[failure, read], doubts=[Support.FORESEEN] if fed else [],
-                name=failure.gradless[0], first=next(iter(fed), None),
+                tensor=failure.gradless[0], first=next(iter(fed), None),
             )  # fmt: skip

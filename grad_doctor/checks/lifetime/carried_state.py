@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from ...analysis import reuse
+from ...analysis import reuse, variables
 from ...analysis.case import Case
 from ...analysis.reuse import Reuse
 from ...facts.lineage import Mention, Step
@@ -45,20 +45,19 @@ class CarriedState(Reused):
         def code(name: str) -> str:
             return detach.variable(case, holder, name).code
 
-        second = self.reuse.second
-        return detach.after_update(case, second, holder.site, code) or detach.before_forward(
-            case, second, holder
-        )
+        second, assigns = self.reuse.second, not detach.is_borrowed(case, holder)
+        after = detach.after_update(case, second, holder.site, code, assigns)
+        return after or detach.before_forward(case, second, holder)
 
 
 def _carrier(case: Case, found: Reuse, value: Step) -> Mention | None:
     """The variable through which a value gets from one turn to the next. For an item, its container."""
     users = case.lineage.users(value)
-    read = {m.site.text for user in users if user in found.own and (m := case.read_by(value, user))}
+    read = [m.site for user in users if user in found.own and (m := case.read_by(value, user))]
 
     def unlikelihood(m: Mention) -> tuple[bool, bool, int]:
         is_lost = isinstance(m.site.node, ast.Name) and m.stack[:-1] != found.second.stack[: len(m.stack) - 1]
-        return is_lost, m.site.text not in read, len(m.stack)
+        return is_lost, not variables.same(case, m.site, *read), len(m.stack)
 
     bound = (m for m in case.mentions(value) if m.binds and not m.site.enclosing(ast.comprehension))
     elements = {user.site for user in users if user.op == "setitem"}
@@ -72,5 +71,6 @@ def _carrier(case: Case, found: Reuse, value: Step) -> Mention | None:
 def detect(case: Case) -> Iterator[CarriedState]:
     for found in reuse.by(case, reuse.Route.STATE):
         values = reuse.carried(case, found)
-        carriers = list({m.site.text: m for value in values if (m := _carrier(case, found, value))}.values())
+        every = {m.site: m for value in values if (m := _carrier(case, found, value))}
+        carriers = [every[site] for site in variables.distinct(case, every)]
         yield CarriedState.of(case, found, (carriers or values)[0].stack, values[0], carriers=carriers)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from ...analysis import checkpoints
 from ...analysis.case import Case
 from ...facts.doubts import Doubt
 from ...facts.lineage import Step
@@ -44,7 +45,7 @@ class CheckpointError(Fault):
         return Account(_SUMMARIES[self.detail], "runs twice" if others else "checkpointed here", others)
 
     def repairs(self, case: Case) -> Iterator[Repair]:
-        yield _ADVICE.get(self.detail) or reentrant.switch_off(self.calls, reentrant.settings(case))
+        yield _ADVICE.get(self.detail) or reentrant.switch_off(self.calls, checkpoints.settings(case))
 
 
 def detect(case: Case) -> Iterator[CheckpointError]:

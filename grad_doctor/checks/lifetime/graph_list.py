@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ...analysis import variables
 from ...analysis.case import Case, editable
 from ...analysis.reuse import ROUNDS
 from ...facts.entity import Entity
@@ -59,12 +60,12 @@ def _feeds_loss(case: Case, values: list[Step]) -> bool:
 
 def _live_list(case: Case, store: Store) -> Entity | None:
     """The list that it adds to. For `log[key].append(…)`, one of the lists in `log`."""
-    site, call = store.stack[-1], case.call(store.stack)
-    holder = names.receiver(site.node)
-    tables = case.from_outside(site.at(holder.value)) if isinstance(holder, ast.Subscript) else []
-    lists = [e for e in case.entities.values() if case.namespace.graph_lists.get(e.name, 0) >= ROUNDS]
-    exact = [entity for entity in lists if call and entity.key == call.receiver]
-    return next(iter(exact or (e for e in lists if e.parent and e.parent.name in tables)), None)
+    site = store.stack[-1]
+    holder = site.at(names.receiver(site.node) or site.node)
+    lists = (e for e in case.entities.values() if case.namespace.graph_lists.get(e.name, 0) >= ROUNDS)
+    found = [entity for entity in lists if variables.stands_for(case, holder, entity)]
+    call = case.call(store.stack)
+    return min(found, key=lambda entity: not (call and entity.key == call.receiver), default=None)
 
 
 def detect(case: Case) -> Iterator[GraphList]:

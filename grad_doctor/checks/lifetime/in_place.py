@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from ...facts.lineage import Step, Trait
-from ...rewrites import out_of_place
-from ...source import names
+from ...analysis import writes
+from ...facts.lineage import Step
 from ...source.unit import Stack
 from ..fault import Shortcut
 
@@ -16,6 +15,4 @@ NOT_DATA = Shortcut(
 
 def culprit(write: Step) -> Stack:
     """For a layer, the line that built it, if that is where `inplace` was set."""
-    built = write.made[-1] if write.has(Trait.LAYER) and write.made else None
-    chosen = built and (names.keyword(built.node, "inplace") or out_of_place.layer_edit(write))
-    return write.made if chosen else write.stack
+    return write.made if writes.inplace_flag(write) else write.stack

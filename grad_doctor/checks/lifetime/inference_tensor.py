@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...analysis import reuse
+from ...analysis import reuse, variables
 from ...analysis.case import Case, editable
 from ...analysis.errors import given
 from ...facts.doubts import Doubt
@@ -19,6 +19,7 @@ from ...rewrites.state_changes import Assign
 from ...source import edits as change
 from ...source import names
 from ...source.edits import TORCH, Edit
+from ...source.unit import Site
 from ..fault import Account, Fault, Shortcut
 
 _MAX_COPIES = 12
@@ -48,7 +49,9 @@ class InferenceTensor(Fault):
         note = "`no_grad` also records nothing, and leaves ordinary tensors."
         if swap and self.origin and not (copies and not case.is_current(self.origin)):
             spoilt = [] if copies else [self.origin.stack]
-            yield Repair("Use `no_grad` there instead", swap, note, changes=copies, recompute=spoilt)
+            stays = spoilt and _keepers(case, self.origin) and not case.is_current(self.origin)
+            assumes = "Right if the tensors that it stored are made again." if stays else ""
+            yield Repair("Use `no_grad` there instead", swap, note, assumes, copies, recompute=spoilt)
         elif copies:
             yield Repair("Replace it with an ordinary copy", (), note * bool(swap), "", copies, swap)
         values = [step for step in self.suspects if not step.has(Trait.PARAMETER)]
@@ -88,12 +91,17 @@ def _is_inference(step: Step) -> bool:
     return bool((step.facts and step.facts.is_inference) or (step.off and step.off.inference))
 
 
+def _keepers(case: Case, value: Step) -> list[Site]:
+    """The fields and items that it was put into."""
+    return [m.site for m in case.mentions(value) if m.binds and variables.base(m.site)]
+
+
 def _stored(case: Case, held: Sequence[Named]) -> Step | None:
     """What inference mode last put into one of these fields, where a branch hides that it is still there."""
-    fields = {entity.part.key for named in held if (entity := case.entities.get(named.facts.key))}
+    fields = [e for named in held if (e := case.entities.get(named.facts.key)) and e.parent]
     made = (step for step in reversed(case.lineage.steps) if step.off and step.off.inference)
-    bound = ((step, m.site.node) for step in made for m in case.mentions(step) if m.binds)
-    return next((step for step, node in bound if getattr(node, "attr", None) in fields), None)
+    bound = ((step, site) for step in made for site in _keepers(case, step))
+    return next((s for s, site in bound if any(variables.stands_for(case, site, e) for e in fields)), None)
 
 
 def detect(case: Case) -> Iterator[InferenceTensor]:
@@ -105,6 +113,9 @@ def detect(case: Case) -> Iterator[InferenceTensor]:
     origin = lineage.origin(suspects[0]) if suspects else None
     keys = {facts.key for step in suspects if (facts := lineage.origin(step).facts)}
     live = [named for named in case.namespace.tensors.values() if named.facts.is_inference]
+    kept = _keepers(case, origin) if origin else []
+    entities = (e for named in live if (e := case.entities.get(named.facts.key)))
+    keys |= {e.key for e in entities if any(variables.stands_for(case, site, e) for site in kept)}
     held = [named for named in live if named.owner or named.facts.key in keys or not suspects]
     guessed = not (origin and origin.off)
     origin = (_stored(case, held) if guessed else None) or origin

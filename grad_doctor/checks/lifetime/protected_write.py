@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...analysis import reuse, writes
+from ...analysis import writes
 from ...analysis.case import Case, editable
 from ...facts import operations as ops
 from ...facts.doubts import Doubt
@@ -54,7 +54,7 @@ class ProtectedWrite(Fault):
             note = "Use `no_grad` for an update, and `clone()` in a forward pass."
             return [Repair("Write to a copy, or under `no_grad`", note=note)]
         if leaf is None or write.has(Trait.LAYER):
-            return [_copy(case, write)]
+            return [out_of_place.new_tensor(case, write)]
         learned = any(source.tracked and source.storage != leaf.storage for source in lineage.inputs(write))
         trained = leaf.has(Trait.PARAMETER) or leaf.storage in case.optimized
         name = writes.target(case, write)
@@ -72,8 +72,11 @@ class ProtectedWrite(Fault):
             return [updates.outside_graph(case, write, "No gradient should flow back through it." * learned)]
         if not learned and len(write.stack) == 1 and name and _names_the_leaf(name, leaf):
             loses = f"`{name.text}` is then no leaf: it gets no `.grad`, and no optimizer takes it."
-            return [updates.outside_graph(case, write), replace(_copy(case, write), assumes=loses)]
-        return [_copy(case, write)]
+            return [
+                updates.outside_graph(case, write),
+                replace(out_of_place.new_tensor(case, write), assumes=loses),
+            ]
+        return [out_of_place.new_tensor(case, write)]
 
 
 def _is_read_later(name: Site) -> bool:
@@ -96,19 +99,6 @@ def _unflagged(case: Case, leaf: Step) -> list[Edit]:
     if site is None or not (is_blank and editable(site)):
         return []
     return undo_cut.drop_flag(site) if leaf.role is Role.FLAG else change.drop_keyword(site, "requires_grad")
-
-
-def _copy(case: Case, write: Step) -> Repair:
-    if write.has(Trait.LAYER) and not (repair := out_of_place.layers_off(case, [write])).is_advice:
-        return repair
-    title, assumes = "Make a new tensor instead", out_of_place.UNSEEN
-    pieces = (s for s in writes.beside(case, write) if case.lineage[s.inputs[0]].op in ops.MULTIPLE_VIEWS)
-    if edits := list(dict.fromkeys(edit for s in (write, *pieces) for edit in out_of_place.rewrite(case, s))):
-        return Repair(title, edits, assumes="" if out_of_place.keeps_meaning(case, write) else assumes)
-    reads = reuse.reads(case, case.lineage.inputs(write)[:1], [write])
-    if reads and len(reads[0].stack) < len(write.stack):
-        return Repair("Pass a copy", change.append_call(reads[0].site, ".clone()"), assumes=assumes)
-    return Repair(title, note="`clone()` it first. Gradients flow back through the copy.")
 
 
 def detect(case: Case) -> Iterator[ProtectedWrite]:

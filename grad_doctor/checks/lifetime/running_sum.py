@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...analysis import reuse, writes
+from ...analysis import reuse, variables, writes
 from ...analysis.case import Case, editable
 from ...phrases import quote
-from ...rewrites import detach
+from ...rewrites import detach, spelling
 from ...rewrites.repair import Repair
 from ...rewrites.state_changes import Assign
 from ...source import edits as change
@@ -27,21 +27,21 @@ class RunningSum(Reused):
     def repairs(self, case: Case) -> Iterator[Repair]:
         title, second = "Start the sum again for each update", self.reuse.second
         total, depth = writes.assigned(self.culprit[-1]), shared_depth(self.culprit, second.stack)
-        loop = next((loop for loop in second.stack[depth].loops if total and total.within(loop)), None)
-        if total is None or loop is None or not editable(total):
+        adding, backward = self.culprit[depth], second.stack[depth]
+        loop = next((loop for loop in backward.loops if adding.within(loop)), None)
+        spelt = spelling.beside(case, total, backward, assigned=True) if total else []
+        if total is None or loop is None or not (spelt and editable(adding)):
             yield Repair(title, note="Set it to zero after each backward.")
             return
-        scope = names.walk_scope(ast.Module((total.function or total.unit.tree).body, []))
-        earlier = (n for n in scope if isinstance(n, ast.Assign) and position(n) < position(loop))
-        zero = ["0", *(total.at(n.value).text for n in earlier if total.at(n.targets[0]).text == total.text)][
-            -1
-        ]
-        if second.stack[depth].statement.node in loop.body:
-            start = next(total.at(statement) for statement in loop.body if total.within(statement))
-            edits = change.insert_before(start, f"{total.text} = {zero}")
+        scope = names.walk_scope(ast.Module((adding.function or adding.unit.tree).body, []))
+        earlier = (pair for n in scope for pair in names.assigned(n).items() if position(n) < position(loop))
+        *_, zero = "0", *(adding.at(v).text for t, v in earlier if variables.same(case, total, adding.at(t)))
+        if backward.statement.node in loop.body:
+            start = next(adding.at(statement) for statement in loop.body if adding.within(statement))
+            edits = change.insert_before(start, "\n".join(f"{name} = {zero}" for name in spelt))
         else:  # backward runs only in some turns
             edits = detach.after_update(case, second, total, lambda name: f"{name} = {zero}")
-        changes = [Assign(text, zero) for text in case.from_outside(total)]
+        changes = [Assign(text, zero) for text in spelling.in_cell(case, total)]
         assumes = "It is the loss of one update, and not a total that is wanted later."
         yield Repair(title, edits + detach.without_retain(case, second), "", assumes, changes)
 

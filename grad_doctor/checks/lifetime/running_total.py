@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...analysis import writes
+from ...analysis import leaves, variables, writes
 from ...analysis.case import Case, editable
 from ...facts.lineage import Mention, Step
 from ...facts.operations import Role
@@ -58,8 +58,9 @@ def detect(case: Case) -> Iterator[RunningTotal]:
         if editable(step.site) and retained.spans_steps(case, history):
             total = _total(case, step)
             # Memory may also run out in the first turn, before anything has been added.
-            live = {named.name for named in case.namespace.tensors.values() if not named.facts.is_leaf}
-            if not case.failure or (total and live & {total.text, *case.from_outside(total)}):
+            if not case.failure or (
+                total and any(variables.stands_for(case, total, e) for e in leaves.computed(case))
+            ):
                 yield RunningTotal(
                     culprit=stack, rests_on=[step], doubts=retained.doubts(case), step=step, total=total
                 )

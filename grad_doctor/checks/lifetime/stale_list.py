@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...analysis import reuse, saved_tensors
+from ...analysis import reuse, saved_tensors, variables
 from ...analysis.case import Case, editable
 from ...analysis.reuse import Reuse
 from ...facts.lineage import Store
 from ...phrases import quote
-from ...rewrites import detach
+from ...rewrites import detach, spelling
 from ...rewrites.repair import Repair
 from ...rewrites.state_changes import DetachItems, Empty
 from ...source import names
@@ -22,14 +22,9 @@ from .reused import Reused
 
 class StaleList(Reused):
     stores: Sequence[Store]
+    holders: Sequence[Site]
     is_batch: bool
     """Whether it collects the terms of one update, rather than remembers earlier ones."""
-
-    @property
-    def holders(self) -> list[Site]:
-        sites = (store.stack[-1] for store in self.stores)
-        found = (site.at(owner) for site in sites if (owner := names.receiver(site.node)))
-        return list({holder.text: holder for holder in found}.values())
 
     def describe(self, case: Case) -> Account:
         name = quote(next(iter(self.holders), None), "a list")
@@ -40,7 +35,7 @@ class StaleList(Reused):
         return self.account(summary, "stored with its graph")
 
     def repairs(self, case: Case) -> Iterator[Repair]:
-        live = [text for holder in self.holders for text in case.from_outside(holder)]
+        live = [text for holder in self.holders for text in spelling.object_in_cell(case, holder)]
         retain = detach.without_retain(case, self.reuse.second)
         if self.is_batch:
             if edits := self._after_update(case, "{}.clear()"):
@@ -51,7 +46,11 @@ class StaleList(Reused):
 
     def _after_update(self, case: Case, code: str) -> list[Edit]:
         second = self.reuse.second
-        return [e for holder in self.holders for e in detach.after_update(case, second, holder, code.format)]
+        return [
+            e
+            for holder in self.holders
+            for e in detach.after_update(case, second, holder, code.format, False)
+        ]
 
     def _detach(self, case: Case) -> list[Edit]:
         values = {value.stack: value for value in self.reuse.frontier}
@@ -59,9 +58,8 @@ class StaleList(Reused):
         mentions = [m for m in given if m and not m.several and editable(m.site)]
         # The update in which an entry is made must not lose its gradient by reading it from the list.
         reads = reuse.reads(case, self.reuse.frontier, saved_tensors.executed(case, self.reuse.first))
-        lists = {names.last_name(holder.node) for holder in self.holders}
-        read_from = {names.last_name(getattr(m.site.node, "value", m.site.node)) for m in reads}
-        if len(mentions) == len(given) and not lists & read_from:
+        from_list = any(variables.is_item(case, read.site, *self.holders) for read in reads)
+        if len(mentions) == len(given) and not from_list:
             return detach.at(mentions)
         return self._after_update(case, "{0}[:] = [entry.detach() for entry in {0}]")
 
@@ -79,4 +77,8 @@ def _is_batch(case: Case, found: Reuse) -> bool:
 def detect(case: Case) -> Iterator[StaleList]:
     for found in reuse.by(case, reuse.Route.LIST):
         stores = reuse.stores(case, found)
-        yield StaleList.of(case, found, stores[0].stack, stores=stores, is_batch=_is_batch(case, found))
+        sites = (store.stack[-1] for store in stores)
+        holders = variables.distinct(case, (s.at(owner) for s in sites if (owner := names.receiver(s.node))))
+        yield StaleList.of(
+            case, found, stores[0].stack, stores=stores, holders=holders, is_batch=_is_batch(case, found)
+        )

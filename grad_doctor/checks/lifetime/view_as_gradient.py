@@ -10,6 +10,7 @@ from ...analysis.case import Case
 from ...analysis.errors import raised
 from ...facts.operations import Role
 from ...facts.symptoms import Symptom
+from ...rewrites import spelling
 from ...rewrites.repair import Repair
 from ...rewrites.state_changes import Change
 from ...source import edits as change
@@ -40,7 +41,9 @@ class ViewAsGradient(Fault):
         call, place = case.stack[-1], self.culprit[-1].statement
         if self.culprit != case.stack and isinstance(place.node, ast.Assign):
             edits = change.append_call(place.at(place.node.value), ".detach().clone()")
-            owners = case.from_outside(call.at(owner)) if (owner := names.receiver(call.node)) else []
+            owners = (
+                spelling.object_in_cell(case, call.at(owner)) if (owner := names.receiver(call.node)) else []
+            )
             assumes = "Nothing is differentiated through this `.grad`."
             yield Repair(
                 "Assign a detached copy", edits, assumes=assumes, changes=[*map(DropGradients, owners)]

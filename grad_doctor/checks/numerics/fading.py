@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...analysis import attenuation, loop
+from ...analysis import attenuation, expressions, loop
 from ...analysis.attenuation import Attenuation
 from ...analysis.case import Case
 from ...facts.doubts import Doubt
 from ...facts.samples import SQUASHERS
-from ...rewrites import operands
 from ...rewrites.repair import Repair
 from ..fault import Account, Fault, Shortcut
 
@@ -47,7 +46,7 @@ def detect(case: Case) -> Iterator[Fault]:
             weights = [leaf for leaf in loop.leaves(case).values() if len(leaf.facts.shape) > 1]
             start = attenuation.initialiser(case, weights) if found.gate.op != "sigmoid" else ()
             yield Fading(
-                culprit=start or operands.written_at(case, found.gate),
+                culprit=start or expressions.written_at(case, found.gate),
                 rests_on=[found.gate],
                 doubts=[Doubt.ONE_OF_SEVERAL],
                 affected=[leaf.name for leaf in found.starved if leaf.name],

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...analysis import singular
+from ...analysis import expressions, singular
 from ...analysis.case import Case
 from ...facts.doubts import Harm
 from ...facts.lineage import Step
 from ...facts.training import Spoilt
 from ...phrases import listing, quote
-from ...rewrites import operands
 from ...rewrites.repair import Repair
 from ...source import edits as change
 from ..fault import Account, Fault, Shortcut
@@ -42,7 +41,7 @@ class NanInBatch(Fault):
     def repairs(self, case: Case) -> Iterator[Repair]:
         inputs = self.reader.inputs
         given = (
-            operands.operand(case, self.reader, inputs.index(self.data.id))
+            expressions.operand(case, self.reader, inputs.index(self.data.id))
             if self.data.id in inputs
             else None
         )

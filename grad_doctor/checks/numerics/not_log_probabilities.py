@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...analysis import loss_graph
+from ...analysis import expressions, loss_graph
 from ...analysis.case import Case
 from ...facts.doubts import Harm
 from ...facts.lineage import Step
@@ -40,7 +40,7 @@ class NotLogProbabilities(Fault):
         )
 
     def repairs(self, case: Case) -> Iterator[Repair]:
-        given = operands.operand(case, self.loss, 0)
+        given = expressions.operand(case, self.loss, 0)
         if self.softmax:
             assumes = "Other code that reads this value as probabilities must now apply `exp`."
             swap = Repair("Use `log_softmax`", note="The loss gets log-probabilities.", assumes=assumes)
@@ -65,7 +65,7 @@ def detect(case: Case) -> Iterator[Fault]:
         if any(user.op == "logsumexp" for user in graph.users(source)):
             continue  # cross-entropy, written out
         softmax = source if source.op == "softmax" else None
-        culprit = operands.written_at(case, softmax) if softmax else loss.stack
+        culprit = expressions.written_at(case, softmax) if softmax else loss.stack
         keys = frozenset(leaf.key for leaf in case.lineage.leaves(source) if leaf.key)
         yield NotLogProbabilities(
             culprit=culprit, rests_on=[loss, source], loss=loss, seen=seen, softmax=softmax, keys=keys

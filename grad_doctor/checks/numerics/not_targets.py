@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...analysis import loss_graph
+from ...analysis import expressions, loss_graph
 from ...analysis.case import Case
 from ...facts.doubts import Harm
 from ...facts.lineage import Step
-from ...rewrites import operands
 from ...rewrites.repair import Repair
 from ...source import edits as change
 from ..fault import Account, Fault
@@ -34,7 +33,7 @@ class NotTargets(Fault):
         )
 
     def repairs(self, case: Case) -> Iterator[Repair]:
-        target = operands.operand(case, self.loss, 1)
+        target = expressions.operand(case, self.loss, 1)
         if target and (self.low, self.high) == (-1, 1):
             edits = change.append_call(target, ".add(1).div(2)")
             yield Repair("Map the targets to 0 and 1", edits, assumes="It takes -1 for the negative class.")
@@ -56,7 +55,7 @@ class SwappedArguments(Fault):
         )
 
     def repairs(self, case: Case) -> Iterator[Repair]:
-        first, second = (operands.operand(case, self.loss, index) for index in (0, 1))
+        first, second = (expressions.operand(case, self.loss, index) for index in (0, 1))
         edits = (
             change.replace(first, second.text) + change.replace(second, first.text)
             if first and second

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...analysis import attenuation, loop, ownership
+from ...analysis import attenuation, expressions, loop, ownership
 from ...analysis.attenuation import Attenuation
 from ...analysis.case import Case
 from ...facts.doubts import Doubt
 from ...facts.samples import RECTIFIERS
 from ...phrases import listing
-from ...rewrites import operands
 from ...rewrites.repair import Repair
 from ...source.unit import Stack
 from ..fault import Account, Fault, Shortcut
@@ -67,7 +66,7 @@ def detect(case: Case) -> Iterator[Fault]:
             steps = [u.event for u in case.once(loop.loop).updates if found.starved[0].key in u.held]
             died = first > 1e-2 * found.objective.gradient.values[0] and steps
             yield ShutUnits(
-                culprit=operands.written_at(case, found.gate),
+                culprit=expressions.written_at(case, found.gate),
                 rests_on=[found.gate],
                 doubts=[Doubt.SYMPTOM_ONLY],
                 affected=[leaf.name for leaf in found.starved if leaf.name],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...analysis import loss_graph
+from ...analysis import expressions, loss_graph
 from ...analysis.case import Case
 from ...facts.doubts import Harm
 from ...facts.lineage import Step
@@ -43,5 +43,5 @@ def detect(case: Case) -> Iterator[Fault]:
             source = case.lineage[source.inputs[0]]
         over_rows = source.sample and source.sample.dim == 0 and len(loss_graph.shape(source)) == 2
         if loss.op == "nll_loss" and source.op in NORMALISERS and over_rows:
-            culprit = operands.written_at(case, source)
+            culprit = expressions.written_at(case, source)
             yield SoftmaxOverBatch(culprit=culprit, rests_on=[source, loss], softmax=source, loss=loss)

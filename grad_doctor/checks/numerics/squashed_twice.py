@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...analysis import loss_graph
+from ...analysis import expressions, loss_graph
 from ...analysis.case import Case
 from ...analysis.loss_graph import LossGraph
 from ...facts.doubts import Harm
@@ -47,7 +47,7 @@ class SquashedTwice(Fault):
             assumes=f"Other code that reads this value as probabilities must now apply `{op}` itself.",
         )
         yield operands.swap_activation(case, self.first, "", "Identity", removal)
-        if given := operands.operand(case, self.second, 0):
+        if given := expressions.operand(case, self.second, 0):
             inverse = ".clamp_min(1e-12).log()" if op == "softmax" else ".logit(1e-7)"
             assumes = "A prediction that is sure and wrong gets no gradient this way."
             yield Repair("Undo it for the loss alone", change.append_call(given, inverse), assumes=assumes)
@@ -60,7 +60,7 @@ def detect(case: Case) -> Iterator[Fault]:
         if second and second.sample and second.sample.high > 1:
             continue  # a temperature has made scores of them again
         if first and second and first.tracked and first.op in _SQUASHERS:
-            culprit = operands.written_at(case, first)
+            culprit = expressions.written_at(case, first)
             yield SquashedTwice(culprit=culprit, rests_on=[first, second], first=first, second=second)
 
 

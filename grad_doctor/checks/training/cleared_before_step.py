@@ -31,8 +31,8 @@ class ClearedBeforeStep(Fault):
         )
 
     def repairs(self, case: Case) -> Iterator[Repair]:
-        early = loop_order.meet(self.clear.stack, self.backward.stack)
-        late = loop_order.meet(self.clear.stack, self.step.stack)
+        early = loop.meet(self.clear.stack, self.backward.stack)
+        late = loop.meet(self.clear.stack, self.step.stack)
         edits = []
         if early and late and early[0] == late[0] and self.step.act is not Act.UPDATE:
             clearing = loop_order.carrier(early[0], early[1])
@@ -56,7 +56,7 @@ class StepsEarly(ClearedBeforeStep):
         )
 
     def repairs(self, case: Case) -> Iterator[Repair]:
-        if pair := loop_order.meet(self.step.stack, self.backward.stack):
+        if pair := loop.meet(self.step.stack, self.backward.stack):
             yield Repair("Step after backward", loop_order.move(*pair))
 
 
@@ -71,7 +71,7 @@ def detect(case: Case) -> Iterator[Fault]:
         ):
             continue  # it applies a copy, or what was not cleared
         backward, clear, step = last.wiped.event, last.wiped.clear, last.event
-        pair = loop_order.meet(step.stack, backward.stack)
+        pair = loop.meet(step.stack, backward.stack)
         early = pair is not None and pair[0].node in pair[1].siblings and pair[0].index < pair[1].index
         yield (StepsEarly if early else ClearedBeforeStep)(
             culprit=(step if early else clear).stack,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...analysis import loop
-from ...analysis.case import Case
+from ...analysis import loop, missteps, uncalled
+from ...analysis.case import Case, editable
 from ...analysis.loop import Update
 from ...facts.doubts import Harm
 from ...facts.timeline import Act, Event
@@ -13,7 +13,7 @@ from ...phrases import listing
 from ...rewrites import loop_order, recovery, scalers
 from ...rewrites.repair import Repair
 from ..fault import Account, Fault, Shortcut
-from . import uncalled, wrong_optimizer
+from .not_called import UncalledClear
 
 
 class NeverCleared(Fault):
@@ -59,17 +59,15 @@ def detect(case: Case) -> Iterator[Fault]:
         return
     last = ([update for update in run if update.stale and update.passes][-1:] for run in runs)
     updates = list({update.event.stack: update for part in last for update in part}.values())
-    misplaced = {fault.step.stack for fault in wrong_optimizer.detect(case)}
-    if not (updates := [update for update in updates if update.event.stack not in misplaced]):
+    misstep = case.once(missteps.first)
+    if not (updates := [u for u in updates if not (misstep and u.event.stack == misstep.step.stack)]):
         return
     first, affected = updates[0], loop.names(case, (key for run in runs for u in run for key in u.stale))
-    if site := uncalled.find(first.event.stack, "zero_grad") or uncalled.anywhere(case, "zero_grad"):
-        yield uncalled.UncalledClear(
-            culprit=site, affected=affected, outcome="each step applies all earlier gradients again"
-        )
+    if site := uncalled.near(first.event.stack, "zero_grad") or uncalled.anywhere(case, "zero_grad"):
+        yield UncalledClear(culprit=site, affected=affected)
         return
     clears = (event for event in loop.counted(case, Act.CLEAR) if event.keys >= first.stale)
-    clear = next((event for event in clears if loop_order.meet(event.stack, first.event.stack)), None)
+    clear = next((event for event in clears if loop.meet(event.stack, first.event.stack)), None)
     blamed = clear or first.event
     yield NeverCleared(
         culprit=blamed.stack, rests_on=[blamed], affected=affected, updates=updates, clear=clear
@@ -78,14 +76,5 @@ def detect(case: Case) -> Iterator[Fault]:
 
 def _decays_them(case: Case) -> bool:
     """`p.grad.mul_(0.9)` after the step keeps momentum in the gradient itself."""
-    steps = case.lineage
-    return any(
-        s.op == "mul"
-        and s.writes
-        and s.inputs
-        and steps.origin(s).op == "grad"
-        and s.site
-        and not case.is_module(s.site)
-        for s in steps.steps
-        if s.stack and not s.stack[-1].unit.installed
-    )
+    scalings = (s for s in case.lineage.steps if s.op == "mul" and s.writes and editable(s.site))
+    return any(case.lineage.origin(s).op == "grad" and not case.is_module(s.stack[-1]) for s in scalings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...analysis import curves, loop, loss_graph, ownership
+from ...analysis import curves, loop, loss_graph, ownership, uncalled
 from ...analysis.case import Case, editable
 from ...facts.doubts import Doubt, Harm
 from ...facts.entity import Kind
@@ -16,7 +16,7 @@ from ...rewrites import loop_order
 from ...rewrites.repair import Repair
 from ...source import edits as change
 from ..fault import Account, Fault
-from . import uncalled
+from .not_called import Uncalled
 
 _CLEARS, _PASSES, _UNREACHED = 3, 8, 32
 
@@ -47,7 +47,7 @@ class NeverSteps(Fault):
             return
         own = self.clear if self.clear and self.clear.subject == self.optimizer.key else None
         holder = loop_order.optimizer_in(case, own) if own else None
-        pair = loop_order.meet(after.stack, own.stack) if own else None
+        pair = loop.meet(after.stack, own.stack) if own else None
         anchor, name = (pair[0], holder.text) if pair and holder else (after.site, self.optimizer.name)
         if anchor and editable(anchor) and name:
             code = f"{name}.step()" if self.clear else f"{name}.step()\n{name}.zero_grad()"
@@ -87,8 +87,8 @@ def _only_cleared(case: Case) -> list[Optimizer]:
 def _fault(case: Case, optimizer: Optimizer, backward: Event) -> Fault | None:
     found, inferred = case.once(loop.loop), case.evidence.inferred
     affected, passes = loop.names(case, optimizer.keys), loop.times(case, backward)
-    if site := uncalled.find(backward.stack, "step"):
-        return uncalled.Uncalled(culprit=site, affected=affected, outcome="the optimizer never steps")
+    if site := uncalled.near(backward.stack, "step"):
+        return Uncalled(culprit=site, affected=affected)
     clears = [event for event in loop.counted(case, Act.CLEAR) if event.keys & optimizer.keys]
     own = [event for event in clears if event.subject == optimizer.key and loop.times(case, event) >= _CLEARS]
     planned = [step for step in inferred.with_role(Role.STEP) if step.actor == optimizer.key]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from ...analysis import loop, ownership
+from ...analysis import loop, ownership, uncalled
 from ...analysis.case import Case
 from ...analysis.loop import Update
 from ...facts import operations as ops
@@ -13,11 +13,10 @@ from ...facts.doubts import Harm, Support
 from ...facts.lineage import Step
 from ...facts.operations import Role
 from ...facts.timeline import PASSES, Act, Event
-from ...rewrites import loop_order
 from ...rewrites.repair import Repair
 from ...source import edits as change
 from ..fault import Account, Fault
-from . import uncalled
+from .not_called import Uncalled
 
 _LOSSES = 20
 
@@ -39,7 +38,7 @@ class NoBackward(Fault):
     def repairs(self, case: Case) -> Iterator[Repair]:
         title = "Call `backward()` on the loss"
         for loss in _losses(case, self.step):
-            pair = loop_order.meet(loss.stack, self.step.stack)
+            pair = loop.meet(loss.stack, self.step.stack)
             bound = [m.site for m in case.mentions(loss) if m.binds and not m.several]
             if pair and (target := next((site for site in bound if site.statement == pair[0]), None)):
                 edits = change.insert_before(pair[1], f"{target.text}.backward()")
@@ -92,9 +91,8 @@ def detect(case: Case) -> Iterator[Fault]:
             continue
         names = [entity.name for key, entity in case.entities.items() if key in held and entity.name]
         explains = [Support.EXPLAINS_IDLE_STEP]
-        if site := uncalled.find(step.stack, "backward") or uncalled.anywhere(case, "backward"):
-            outcome = "backward never runs and there are no gradients"
-            yield uncalled.Uncalled(culprit=site, doubts=explains, affected=names, outcome=outcome)
+        if site := uncalled.near(step.stack, "backward") or uncalled.anywhere(case, "backward"):
+            yield Uncalled(culprit=site, doubts=explains, affected=names)
             return
         forgotten = bool(_losses(case, step))
         if len(run) < 2 or held & loop.touched(case, Act.ASSIGN) or _lost_its_pass(case, run[-1], forgotten):

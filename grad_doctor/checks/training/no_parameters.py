@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...analysis.case import Case
+from ...analysis import variables
+from ...analysis.case import Case, editable
 from ...facts.doubts import Doubt, Harm, Support
 from ...facts.symptoms import Symptom
 from ...rewrites.repair import Repair
 from ...source import edits as change
 from ...source import names
+from ...source.unit import Site
 from ..fault import Account, Fault
 
 
@@ -18,11 +20,11 @@ class SpentIterator(Fault):
     code = "optimizer-mismatch"
     harm = Harm.MISSES_PARAMETERS
 
-    name: str
+    name: Site
 
     def describe(self, case: Case) -> Account:
         return Account(
-            f"`{self.name}` is an iterator, and an earlier use has emptied it.", "can be read only once"
+            f"`{self.name.text}` is an iterator, and an earlier use has emptied it.", "can be read only once"
         )
 
     def repairs(self, case: Case) -> Iterator[Repair]:
@@ -41,12 +43,13 @@ class NoParameters(Fault):
 
 
 def detect(case: Case) -> Iterator[Fault]:
-    if not (case.shows(Symptom.NO_PARAMETERS) and case.failure and (site := case.site)):
+    if not (case.shows(Symptom.NO_PARAMETERS) and case.failure and case.stack):
         return
-    local = map(site.at, names.walk_scope(ast.Module(site.function.body if site.function else [], [])))
+    bodies = ((site, ast.Module(site.function.body, [])) for site in case.stack if site.function)
+    local = (site.at(node) for site, body in bodies if editable(site) for node in names.walk_scope(body))
     for setter in reversed([*(s for run in case.evidence.runs[-200:] for s in run.executed), *local]):
         for target, value in names.assigned(setter.node).items():
-            if (name := ast.unparse(target)) in case.failure.spent:
+            if variables.same(case, name := setter.at(target), *case.failure.spent):
                 yield SpentIterator(culprit=(setter.at(value),), doubts=[Support.ROOT_CAUSE], name=name)
                 return
     yield NoParameters(culprit=case.stack, rests_on=[case.failure], doubts=[Doubt.SYMPTOM_ONLY])

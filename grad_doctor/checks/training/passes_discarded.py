@@ -36,7 +36,7 @@ class ClearedEachBatch(Fault):
         )
 
     def repairs(self, case: Case) -> Iterator[Repair]:
-        pair = loop_order.meet(self.clear.stack, self.steps[-1].stack)
+        pair = loop.meet(self.clear.stack, self.steps[-1].stack)
         edits, changes = (
             (loop_order.move(*pair), ClearGradients.of(case, self.backward.keys)) if pair else ([], [])
         )
@@ -60,7 +60,7 @@ class StepOutsideLoop(ClearedEachBatch):
 
     def repairs(self, case: Case) -> Iterator[Repair]:
         edits = []
-        if (pair := loop_order.meet(self.culprit, self.backward.stack)) and self.steps[0].act is Act.STEP:
+        if (pair := loop.meet(self.culprit, self.backward.stack)) and self.steps[0].act is Act.STEP:
             body = pair[1].loops[0].body
             clears_last = self.clear.round >= self.backward.round and any(
                 site.within(node) and node.lineno > pair[1].line for site in self.clear.stack for node in body
@@ -80,7 +80,7 @@ def detect(case: Case) -> Iterator[Fault]:
         if len(wasted) < _WASTED or not updates or not (clear := wasted[-1].clear):
             continue
         backward, step = own[0].event, updates[0].event
-        pair = loop_order.meet(step.stack, stack)
+        pair = loop.meet(step.stack, stack)
         if pair is None or not (updates[0].passes[-1].used or updates[0].wiped):
             continue
         if 2 * loop.times(case, step) > loop.times(case, backward) and step.act is not Act.UPDATE:

@@ -8,7 +8,6 @@ from ...analysis import curves, loop, ownership, rates
 from ...analysis.case import Case
 from ...facts.doubts import Harm
 from ...facts.timeline import Event
-from ...rewrites import loop_order
 from ...rewrites.repair import Repair
 from ...source import edits as change
 from ...source.unit import Site
@@ -72,7 +71,7 @@ def detect(case: Case) -> Iterator[Fault]:
         if gone is None or 2 * gone[0] > points[0][0] + points[-1][0]:
             continue
         origin = rates.origin(case, step)
-        pair = loop_order.meet(origin.stack, step.stack)
+        pair = loop.meet(origin.stack, step.stack)
         nested = sum(len(site.loops) for site in step.stack) > 1
         each_batch = pair[0] if pair and nested and origin.event and pair[0].loops == pair[1].loops else None
         losses = [item.loss for item in training.objectives if item.keys & run[-1].held]

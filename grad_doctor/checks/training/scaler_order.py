@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...analysis import loop
 from ...analysis.case import Case, editable
 from ...facts.doubts import Doubt
 from ...facts.operations import Role
@@ -63,7 +64,7 @@ def _edits(case: Case, detail: Detail, found: bool, culprit: Stack) -> list[Edit
         return change.surround(site.at(owner), f"{name}.scale(", ")")
     if detail is Detail.UPDATE_WITHOUT_STEP and found:
         return change.replace(site, f"{name}.step({site.at(owner).text})")
-    pair = loop_order.meet(case.stack, steps[-1]) if steps else None
+    pair = loop.meet(case.stack, steps[-1]) if steps else None
     if detail is Detail.UPDATE_WITHOUT_STEP and pair and pair[0].node not in pair[1].siblings:
         return loop_order.move(*pair)  # the step is under a condition, and this call was not
     if detail in (Detail.STEPPED_TWICE, Detail.UNSCALED_AFTER_STEP) and steps and not _calls(case, "update"):

@@ -23,7 +23,7 @@ class Unregistered(Fault):
     hidden: list[Entity]
 
     def describe(self, case: Case) -> Account:
-        wrapper = holdings.wrapper(self.holder, self.hidden[0])
+        wrapper = ownership.wrapper(self.holder, self.hidden[0])
         kind = (
             "a plain tensor"
             if wrapper == "Parameter"
@@ -46,7 +46,7 @@ class Unregistered(Fault):
         optimizer = (
             ownership.holder(case, (entity.key for entity in case.parameters(owner))) if owner else None
         )
-        if wrapper := holdings.wrapper(self.holder, self.hidden[0]):
+        if wrapper := ownership.wrapper(self.holder, self.hidden[0]):
             yield holdings.register(case, Repair(f"Wrap it in `nn.{wrapper}`"), self.hidden, optimizer)
         elif optimizer:
             note = "For good, keep them in an `nn.Module`, so that `state_dict` and `to` also find them."
@@ -73,9 +73,9 @@ def detect(case: Case) -> Iterator[Fault]:
         ]
     hidden = [entity for entity in loose if ownership.hiding(entity)]
     if hidden and (holder := ownership.hiding(hidden[0])):
-        wrapped = bool(holdings.wrapper(holder, hidden[0]))
-        hidden = [e for e in hidden if bool(holdings.wrapper(ownership.hiding(e) or e, e)) == wrapped]
-        culprit = holdings.assignment(holder)
+        wrapped = bool(ownership.wrapper(holder, hidden[0]))
+        hidden = [e for e in hidden if bool(ownership.wrapper(ownership.hiding(e) or e, e)) == wrapped]
+        culprit = ownership.assignment(holder)
         if culprit or case.training:
             yield Unregistered(
                 culprit=culprit, affected=[e.name for e in hidden], holder=holder, hidden=hidden

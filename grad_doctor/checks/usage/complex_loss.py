@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...analysis import expressions
 from ...analysis.case import Case
 from ...analysis.errors import raised
 from ...facts.symptoms import Detail, Symptom
-from ...rewrites import reduction
 from ...rewrites.repair import Repair
 from ...source import edits as change
 from ..fault import Account, Fault
@@ -20,7 +20,7 @@ class ComplexLoss(Fault):
         return Account("The loss is complex, and backward starts from a real number.", "complex")
 
     def repairs(self, case: Case) -> Iterator[Repair]:
-        root = reduction.root_expression(case) if raised(case, Detail.COMPLEX_ROOT) else None
+        root = expressions.root(case) if raised(case, Detail.COMPLEX_ROOT) else None
         choice = "`abs()` takes the magnitude; `.real` is the other usual choice."
         yield Repair("Minimize a real number", change.append_call(root, ".abs()") if root else (), "", choice)
 

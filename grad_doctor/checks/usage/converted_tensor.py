@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ...analysis.breaks import Break, Kind
 from ...analysis.case import Case
-from ...analysis.errors import given, own_part, raised
+from ...analysis.errors import arguments, given, own_part, raised
 from ...facts.doubts import Support
 from ...facts.lineage import Step, Store, Trait
 from ...facts.operations import Role
@@ -54,7 +54,7 @@ class ConvertedTensor(Fault):
 def detect(case: Case) -> Iterator[ConvertedTensor]:
     if (failure := raised(case, Detail.NUMPY, Detail.EXPORT, Detail.DEVICE_NUMPY)) is None:
         return
-    pairs, on_device = hand_over.arguments(case, case.failing), raised(case, Detail.DEVICE_NUMPY)
+    pairs, on_device = arguments(case, case.failing), raised(case, Detail.DEVICE_NUMPY)
     if on_device and not any(source.tracked for source, _ in pairs):
         return
     value, culprit = pairs[0][0] if pairs else None, own_part(case.stack) or case.stack

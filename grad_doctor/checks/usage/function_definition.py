@@ -71,6 +71,6 @@ def detect(case: Case) -> Iterator[BadDefinition]:
         return
     cls, culprit = next(iter(suspects(case)), None), failure.stack
     if cls and detail is not Detail.LEGACY_CALL:
-        culprit = ((detail is Detail.SAVED_NO_TENSOR and rewrite.saving_call(cls)) or cls.site,)
+        culprit = ((detail is Detail.SAVED_NO_TENSOR and cls.saving_call) or cls.site,)
     position = failure.said.position or 0
     yield BadDefinition(culprit=culprit, rests_on=[failure], cls=cls, detail=detail, position=position)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from ...analysis import expressions
 from ...analysis.case import Case
 from ...analysis.errors import raised
 from ...facts.failure import Failure
 from ...facts.symptoms import Detail, Symptom
 from ...phrases import quote
-from ...rewrites import reduction
 from ...rewrites.repair import Repair
 from ...source import edits as change
 from ...source import names
@@ -23,13 +23,13 @@ class MisfitSeed(Fault):
     failure: Failure
 
     def describe(self, case: Case) -> Account:
-        name = quote(reduction.root_expression(case), "the output")
+        name = quote(expressions.root(case), "the output")
         shape = next((list(root.shape) for root in self.failure.roots if root.numel != 1), [])
         summary = f"The gradient given here must be a tensor with the shape of {name}, {shape}."
         return Account(summary, "does not fit")
 
     def repairs(self, case: Case) -> Iterator[Repair]:
-        root, seed, said = reduction.root_expression(case), reduction.seed_expression(case), self.failure.said
+        root, seed, said = expressions.root(case), expressions.seed(case), self.failure.said
         sizes = [[size for size in shape if size != 1] for shape in said.shapes]
         if not (root and seed and names.root_name(root.node)) or said.detail is Detail.SEED_BATCH:
             note = "`torch.ones_like(output)` weights them all alike."

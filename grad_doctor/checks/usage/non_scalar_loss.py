@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...analysis import shapes
+from ...analysis import expressions, shapes
 from ...analysis.case import Case
 from ...analysis.errors import own_part, raised
 from ...facts import operations as ops
@@ -24,7 +24,7 @@ class NonScalarLoss(Fault):
     origin: shapes.Origin | None = None
 
     def describe(self, case: Case) -> Account:
-        name = quote(reduction.root_expression(case), "the loss")
+        name = quote(expressions.root(case), "the loss")
         summary = sentence(f"{name} has shape {list(self.shape)}, and backward needs a single number.")
         if self.origin is None:
             return Account(summary, "needs one number", shortcut=_OWN_WEIGHTS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from ...analysis import variables
 from ...analysis.case import Case
 from ...analysis.errors import raised
 from ...facts.symptoms import Detail
@@ -49,7 +50,7 @@ def _is_shared(case: Case) -> bool:
     """Whether the tensor that is written is a view, has one, or goes by a second name."""
     written = case.storages(case.failing)
     steps = [step for step in case.lineage.steps if step.storage in written and not step.writes]
-    return len({m.site.text for step in steps for m in case.mentions(step) if m.binds}) > 1
+    return len(variables.distinct(case, (m.site for s in steps for m in case.mentions(s) if m.binds))) > 1
 
 
 def detect(case: Case) -> Iterator[OutArgument]:

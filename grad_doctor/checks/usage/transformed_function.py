@@ -91,6 +91,10 @@ _WORDS = {
 class Untransformable(Fault):
     detail: Detail
 
+    @property
+    def code(self) -> str:
+        return _WORDS[self.detail][0]
+
     def describe(self, case: Case) -> Account:
         return Account(
             _WORDS[self.detail][1], "not possible here" if self.culprit == case.stack else "returned here"
@@ -125,9 +129,6 @@ class Untransformable(Fault):
         yield Repair("Write it another way", note=_WORDS[self.detail][2])
 
 
-_KINDS = {code: type("Untransformable", (Untransformable,), {"code": code}) for code, _, _ in _WORDS.values()}
-
-
 def detect(case: Case) -> Iterator[Untransformable]:
     if (failure := raised(case, *_WORDS)) is None or (detail := failure.said.detail) is None:
         return
@@ -138,9 +139,9 @@ def detect(case: Case) -> Iterator[Untransformable]:
     functions = {function: None for call in here or calls for function in call.functions.values()}
     results = [result for function in functions for result in _results(function) if editable(result)]
     if detail in _ABOUT_THE_RESULT and len(results) == 1:
-        yield _KINDS[_WORDS[detail][0]](culprit=(results[0],), detail=detail)
+        yield Untransformable(culprit=(results[0],), detail=detail)
     else:
-        yield _KINDS[_WORDS[detail][0]](culprit=failure.stack, rests_on=[failure], detail=detail)
+        yield Untransformable(culprit=failure.stack, rests_on=[failure], detail=detail)
 
 
 def _results(function: Site) -> list[Site]:

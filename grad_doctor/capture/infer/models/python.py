@@ -20,6 +20,7 @@ from ..values import (
     Const,
     Data,
     Ext,
+    Factory,
     Map,
     Method,
     Obj,
@@ -275,6 +276,17 @@ def _namedtuple(m: Machine, _: Ext, call: Call) -> Value:
     words = spec.items if isinstance(spec, Seq) else [spec]
     fields = " ".join(str(word.value) for word in words if isinstance(word, Const)).replace(",", " ").split()
     return Class("tuple", [Ext("typing", "NamedTuple")], fields=fields)
+
+
+@models("types argparse", "SimpleNamespace Namespace")
+def _namespace(m: Machine, cls: Ext, call: Call) -> Value:
+    return m.new(cls, dict(call.kwargs))
+
+
+@models("dataclasses", "field")
+def _field(m: Machine, _: Ext, call: Call) -> Value:
+    factory = call.kwargs.get("default_factory")
+    return Factory(factory) if factory else call.kwargs.get("default") or Data()
 
 
 @models("collections", "defaultdict")
