@@ -151,7 +151,9 @@ def _methods(book):
 def _overrides(book):
     """The methods that a library's base class may call, by name and with keywords."""
     known = {"Module", *(cls.name for cls in book.nodes(ast.ClassDef))}
-    return [method for cls, method in _methods(book) if set(map(names.last_name, cls.bases)) - known]
+    heirs = (cls for cls in book.nodes(ast.ClassDef) if set(map(names.last_name, cls.bases)) - known)
+    members = (node for cls in heirs for node in cls.body if isinstance(node, ast.FunctionDef))
+    return [method for method in members if not (method.name.startswith("__") or method.decorator_list)]
 
 
 def _fixed_names(book):

@@ -24,11 +24,13 @@ class Variable(NamedTuple):
 
 def scope(site: Site) -> ast.AST | None:
     """The function of which this name is a local. None for a global, and for what is no name."""
-    name = site.node.id if isinstance(site.node, ast.Name) else None
-    for node in site.outward() if name else ():
-        if isinstance(node, Function | ast.Lambda) and name in names.locals_of(node):
-            return node
-    return None
+    return scope_at(site.node.id, site) if isinstance(site.node, ast.Name) else None
+
+
+def scope_at(name: str, place: Site) -> ast.AST | None:
+    """The same for a name that would be written at that place."""
+    functions = (node for node in place.outward() if isinstance(node, Function | ast.Lambda))
+    return next((node for node in functions if name in names.locals_of(node)), None)
 
 
 def base(site: Site) -> Site | None:
@@ -37,7 +39,7 @@ def base(site: Site) -> Site | None:
 
 
 def objects(case: Case, site: Site) -> frozenset[int]:
-    """The keys of what it stood for, where it was indexed, called or asked for an attribute."""
+    """The keys of what this expression or parameter stood for. `Lineage.objects` says where that is known."""
     return case.evidence.inferred.objects.get(site, frozenset())
 
 

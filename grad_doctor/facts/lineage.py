@@ -208,7 +208,7 @@ class Lineage:
     entities: Mapping[int, Entity] = field(default_factory=dict)
     """What source and trace tell of objects. `Case.entities` joins it to the namespace's."""
     objects: Mapping[Site, frozenset[int]] = field(default_factory=dict)
-    """The keys of what an expression stood for, where it was indexed, called or asked for an attribute."""
+    """The keys of what was indexed, called, asked for an attribute, or passed to the user's function."""
 
     def __getitem__(self, index: int) -> Step:
         return self.steps[index]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 
+from ..analysis import variables
 from ..facts.evidence import Evidence, Run
 from ..source import names
 from ..source.unit import Function, Site
@@ -21,7 +22,8 @@ def around(new: ast.AST, old: Site | None, evidence: Evidence, free: Free) -> tu
     if isinstance(new, ast.ClassDef):
         outdated = evidence.kernel.outdated_instances(old) if evidence.kernel and old else ()
         classes = ", ".join([new.name, *(f"type({instance})" for instance in outdated)])
-        before = {names.defined(node): ast.dump(node) for node in getattr(old and old.node, "body", ())}
+        plain = (node for node in getattr(old and old.node, "body", ()) if not _is_decorated(node))
+        before = {names.defined(node): ast.dump(node) for node in plain}
         changed = [node for node in new.body if before.get(names.defined(node)) not in (None, ast.dump(node))]
         hooks = [
             f"{earlier}[-1].{name}.__code__ = {new.name}.{name}.__code__  # it was handed on as a callback"
@@ -36,20 +38,26 @@ def around(new: ast.AST, old: Site | None, evidence: Evidence, free: Free) -> tu
             f"        {part}.__class__ = {new.name}",
             f"del {earlier}, {collector}, {part}",
         ]
-    if isinstance(new, Function) and _is_swappable(new, runs):
+    if isinstance(new, Function) and _is_swappable(new, runs) and not (old and _is_decorated(old.node)):
         swap = f"{earlier}.__code__ = {new.name}.__code__  # for those that hold the old one"
         return [f"{earlier} = {new.name}"], [swap, f"del {earlier}"]
     return [], []
 
 
+def _is_decorated(node: ast.AST) -> bool:
+    """Its name then stands for a wrapper, whose code is not the function's."""
+    return bool(getattr(node, "decorator_list", None))
+
+
 def _is_swappable(node: ast.AST, runs: Sequence[Run]) -> bool:
     """Whether it is a plain function that some cell uses as a value, rather than calling it."""
-    if not isinstance(node, Function) or node.decorator_list:
+    if not isinstance(node, Function) or _is_decorated(node):
         return False
     for unit in (run.unit for run in runs[-_SEARCHED_CELLS:] if node.name in run.unit.raw):
         for use in ast.walk(unit.tree):
             if isinstance(use, ast.Name | ast.Attribute) and names.last_name(use) == node.name:
                 parent = unit.parent(use)
-                if not (isinstance(parent, ast.Call) and parent.func is use):
+                is_called = isinstance(parent, ast.Call) and parent.func is use
+                if not (is_called or variables.scope(Site(unit, use))):
                     return True
     return False

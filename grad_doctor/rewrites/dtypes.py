@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from ..analysis import variables
 from ..analysis.case import Case
 from ..source import edits as change
 from ..source import names
@@ -34,17 +35,19 @@ def of_parameter(site: Site) -> list[Repair]:
     ]
 
 
-def is_computed_with(site: Site) -> bool:
+def is_computed_with(case: Case, site: Site) -> bool:
     """Whether what this statement assigns is an operand of arithmetic, as a weight would be."""
-    targets = set(map(ast.unparse, site.targets))
-    for node in ast.walk(site.enclosing(ast.ClassDef) or site.unit.tree):
+    owner, targets = site.enclosing(ast.ClassDef), [site.at(target) for target in site.targets]
+    # The methods have not run, since the constructor failed, so a field is known by its name alone.
+    fields = {t.node.attr for t in targets if owner and isinstance(t.node, ast.Attribute)}
+    for node in ast.walk(owner or site.unit.tree):
         for side in (node.left, node.right) if isinstance(node, ast.BinOp) else ():
-            while ast.unparse(side) not in targets and isinstance(
-                side, ast.Call | ast.Attribute | ast.Subscript
-            ):
+            while isinstance(side, ast.Call | ast.Attribute | ast.Subscript | ast.Name):
+                if getattr(side, "attr", None) in fields or variables.same(case, site.at(side), *targets):
+                    return True
+                if isinstance(side, ast.Name):
+                    break
                 side = side.func if isinstance(side, ast.Call) else side.value
-            if ast.unparse(side) in targets:
-                return True
     return False
 
 

@@ -12,6 +12,7 @@ from ..source import edits as change
 from ..source import names
 from ..source.edits import Edit
 from ..source.unit import Site
+from . import spelling
 
 
 def move(site: Site, anchor: Site, before: bool = False) -> list[Edit]:
@@ -78,7 +79,9 @@ def clearing(case: Case, update: Update) -> list[Edit]:
         return []
     code = f"{optimizer.text}.zero_grad()"
     if stacks[0][: len(step.stack)] == step.stack:  # in a closure
-        return change.insert_before(stacks[0][len(step.stack)], code)
+        inner = stacks[0][len(step.stack)]
+        there = spelling.beside(case, optimizer, inner, assigned=False)
+        return change.insert_before(inner, f"{there[0]}.zero_grad()") if len(there) == 1 else []
     pair = loop.meet(stacks[0], step.stack)
     if (
         pair

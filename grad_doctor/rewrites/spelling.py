@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Set
 
 from ..analysis import variables
 from ..analysis.case import Case
@@ -35,25 +36,52 @@ def object_in_cell(case: Case, site: Site) -> list[str]:
 
 def beside(case: Case, site: Site, place: Site, *, assigned: bool) -> list[str]:
     """For code at `place`. In a function, by the name that the function itself has for the object."""
-    if site.function is place.function:
+    read = (site.at(node) for node in ast.walk(site.node) if isinstance(node, ast.Name))
+    scopes = [(variables.scope(name), variables.scope_at(name.text, place)) for name in read]
+    in_reach = all(own is there for own, there in scopes) and any(own for own, _ in scopes)
+    if site.function is place.function or (in_reach and not assigned):
         return [site.text]
     owner = variables.base(site) if assigned and _is_fixed(site) else None if assigned else site
-    if place.function and owner and (name := _local_name(case, owner, place.at(place.function))):
+    if owner and (name := _local_name(case, owner, place)):
         return [_on(name, site) if assigned else name]
-    hidden = names.locals_of(place.function) if place.function else set()
     found = (in_cell if assigned else object_in_cell)(case, site) if place.unit.is_main else []
-    return [] if hidden.intersection(map(root, found)) else found
+    spelt = [at(case, name, place) for name in found]
+    rebinds_a_local = assigned and any(a != b == root(b) for a, b in zip(found, spelt, strict=True))
+    return spelt if all(spelt) and not rebinds_a_local else []
 
 
-def _local_name(case: Case, owner: Site, function: Site) -> str:
-    """An expression of that function that has stood for all these objects, and for no other."""
-    keys = variables.objects(case, owner)
-    parts = map(function.at, names.walk_scope(ast.Module(getattr(function.node, "body", []), [])))
-    known = (part for part in parts if keys and variables.objects(case, part) == keys)
-    if name := next((part.text for part in known if names.root_name(part.node)), ""):
+def at(case: Case, expression: str, place: Site) -> str:
+    """A global expression as code at `place` must write it. Empty if a local hides it and none stands in."""
+    if variables.scope_at(root(expression), place) is None:
+        return expression
+    holders = (e for e in case.entities.values() if e.is_global and _leads_to(e.name, expression))
+    known = ((_name_for(case, {e.key}, place), expression.removeprefix(e.name)) for e in holders)
+    return next((name + rest for name, rest in known if name), "")
+
+
+def _leads_to(name: str, expression: str) -> bool:
+    return f"{expression}.".startswith((f"{name}.", f"{name}["))
+
+
+def _name_for(case: Case, keys: Set[int], place: Site) -> str:
+    """An expression of the function there that has stood for all these objects, and for no other."""
+    if not (keys and (function := place.function)):
+        return ""
+    body = ast.Module(function.body, [])
+    parts = map(place.at, [*names.walk_scope(body), *function.args.args])
+    for part in (part for part in parts if variables.objects(case, part) == keys):
+        if isinstance(part.node, ast.arg) and part.node.arg not in names.binds(body):
+            return part.node.arg
+        if names.root_name(part.node):
+            return part.text
+    return ""
+
+
+def _local_name(case: Case, owner: Site, place: Site) -> str:
+    if name := _name_for(case, variables.objects(case, owner), place):
         return name
     outer = variables.base(owner) if _is_fixed(owner) else None
-    return _on(name, owner) if outer and (name := _local_name(case, outer, function)) else ""
+    return _on(name, owner) if outer and (name := _local_name(case, outer, place)) else ""
 
 
 def _is_fixed(site: Site) -> bool:

@@ -14,7 +14,7 @@ from ..source import edits as change
 from ..source import names
 from ..source.edits import Edit
 from ..source.unit import Site, shared_depth
-from . import undo_cut
+from . import spelling, undo_cut
 from .repair import Repair
 from .state_changes import RequireGrad
 
@@ -43,7 +43,7 @@ def thaw(case: Case, steps: Sequence[Step], root: Step | None) -> Repair:
     """Just before they are needed, so that what ran earlier still sees them frozen."""
     step, expressions = max(steps, key=lambda step: step.id), _expressions(case, steps)
     title, changes = f"Unfreeze {listing(expressions)}", [RequireGrad(text) for text in expressions]
-    code = "\n".join(f"{text}.requires_grad_(True)" for text in expressions)
+    code = _thawing(expressions)
     ids = {step.id for step in steps}
     toward = case.lineage.ancestors(root) if root else case.current(Role.FLOW)
     users = [user for user in toward if user.role is Role.FLOW and ids.intersection(user.inputs)]
@@ -53,7 +53,8 @@ def thaw(case: Case, steps: Sequence[Step], root: Step | None) -> Repair:
         return Repair(title, assumes=_ASSUMES, changes=changes, lasting=lasting, recompute=spoilt)
     edits: list[Edit] = []
     if code and (served := _pass_served(case, step, root)):
-        edits = change.insert_after(served, code)
+        there = [spelling.at(case, text, served) for text in expressions]
+        edits = change.insert_after(served, _thawing(there)) if all(there) else []
     elif code and use and (site := use[shared_depth(step.stack, use)]).function is None and site.unit.is_main:
         edits = change.insert_before(site, code)
     elif step.site and editable(step.site):
@@ -63,6 +64,10 @@ def thaw(case: Case, steps: Sequence[Step], root: Step | None) -> Repair:
             title, note="Call `requires_grad_(True)` on those that should learn, before the forward pass."
         )
     return Repair(title, edits, assumes=_ASSUMES, changes=changes, recompute=spoilt)
+
+
+def _thawing(expressions: Sequence[str]) -> str:
+    return "\n".join(f"{text}.requires_grad_(True)" for text in expressions)
 
 
 def _pass_served(case: Case, freeze: Step, root: Step | None) -> Site | None:

@@ -88,3 +88,19 @@ def test_each_instance_of_a_dataclass_has_a_default_list_of_its_own():
 def test_a_field_is_written_by_the_name_that_the_function_has_for_its_object(body, spelt):
     case = inferred(f"{CLASSES}def run(held):\n    {body}\n    ...\nrun(box)")
     assert spelling.beside(case, *places(case, "self.item"), *places(case, "..."), assigned=True) == spelt
+
+
+@pytest.mark.parametrize(
+    ("parameters", "given", "body", "spelt"),
+    [
+        ("other", "jar", "pass", "box.item"),
+        ("box", "box", "pass", "box.item"),
+        ("held, box", "box, jar", "pass", "held.item"),
+        ("held: Box", "box", "box = 0", "held.item"),
+        ("held", "box", "held = box = 0", ""),
+        ("box", "jar", "pass", ""),
+    ],
+)
+def test_a_global_that_a_local_hides_is_written_by_another_name_or_not_at_all(parameters, given, body, spelt):
+    case = inferred(f"{CLASSES}def run({parameters}):\n    {body}\n    ...\nrun({given})")
+    assert spelling.at(case, "box.item", *places(case, "...")) == spelt

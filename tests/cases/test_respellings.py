@@ -19,8 +19,6 @@ CASES = load()
 BY_NAME = {rewrite.__name__: rewrite for rewrite in REWRITES}
 
 KNOWN_DIFFERENCES = {
-    # No fix cell: the copy is moved before the forward pass only where it is a statement of its own.
-    "flow/layout-guidance-differentiates-a-later-copy": ("join_assignments", {"fix"}),
     # The copy is gone when the function returns, so its updates are not known, and the copying is blamed.
     "flow/loss-runs-the-target-network": ("into_function", {"line"}),
     # Where both experiments are in one cell, the loss is blamed and not the hook. The case accepts either.
@@ -29,10 +27,11 @@ KNOWN_DIFFERENCES = {
     "numerics/both-adapter-matrices-start-at-zero": ("join_cells", {"line"}),
     # The joined cell holds the run that spoilt the weights, and that run's rate is rightly blamed.
     "numerics/weights-spoilt-by-an-earlier-run": ("join_cells", {"code", "line"}),
+    # Advice, and no fix cell: a local of the closure hides the optimizer's only name.
+    "training/closure-never-clears": ("reuse_names", {"fix"}),
+    "training/lbfgs-closure-leaves-old-gradients": ("reuse_names", {"fix"}),
     # Inside the watched cell the copy is seen as a cut. The case accepts that line, but there is no fix cell.
     "training/model-copied-late-in-schedule": ("join_cells", {"code", "line", "fix"}),
-    # No fix cell: a Function's methods are found by their `def`, so `forward = encode` hides one.
-    "usage/legacy-function-called-as-instance": ("rename_methods", {"fix"}),
 }
 """By case: the rewrite that changes its answer, and what that spoils."""
 

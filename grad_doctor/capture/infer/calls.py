@@ -125,6 +125,8 @@ def run(m: Machine, function: Func, names: dict[str, Value], *, outermost: bool 
         frame.yields = Seq([], offs=[])
     m.frame = frame
     m.nesting += 1
+    for parameter in node.args.args:
+        expressions.note_object(m, parameter, names.get(parameter.arg))
     try:
         if isinstance(node, ast.Lambda):
             frame.returns.append(expressions.evaluate(m, node.body))

@@ -6,6 +6,7 @@ import ast
 import operator
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from ...source.unit import Site
@@ -53,9 +54,13 @@ def evaluate(m: Machine, node: ast.expr) -> Value:
 def subject(m: Machine, node: ast.expr) -> Value:
     """Evaluates what is indexed, called or asked for an attribute, and notes which object that is."""
     value = evaluate(m, node)
+    note_object(m, node, value)
+    return value
+
+
+def note_object(m: Machine, node: ast.AST, value: Value | None) -> None:
     if isinstance(value, Obj | Seq | Map) and not m.frame.unit.installed:
         m.subjects.setdefault(Site(m.frame.unit, node), set()).add(value)
-    return value
 
 
 def arithmetic(m: Machine, name: str, operands: list[Value]) -> Value:
@@ -156,6 +161,9 @@ def _dict(m: Machine, node: ast.Dict) -> Value:
 def _call(m: Machine, node: ast.Call) -> Value:
     function = subject(m, node.func)
     given = Call(_spread(m, node.args).items)
+    plain = takewhile(lambda argument: not isinstance(argument, ast.Starred), node.args)
+    for argument, passed in zip(plain if isinstance(function, Func) else (), given.args, strict=False):
+        note_object(m, argument, passed)
     for keyword in node.keywords:
         value = evaluate(m, keyword.value)
         if keyword.arg is not None:

@@ -12,7 +12,7 @@ from ...facts.namespace import Optimizer
 from ...facts.operations import Role
 from ...facts.timeline import Act, Event
 from ...phrases import listing
-from ...rewrites import loop_order
+from ...rewrites import loop_order, spelling
 from ...rewrites.repair import Repair
 from ...source import edits as change
 from ..fault import Account, Fault
@@ -49,6 +49,8 @@ class NeverSteps(Fault):
         holder = loop_order.optimizer_in(case, own) if own else None
         pair = loop.meet(after.stack, own.stack) if own else None
         anchor, name = (pair[0], holder.text) if pair and holder else (after.site, self.optimizer.name)
+        if anchor and not holder and (entity := case.entities.get(self.optimizer.key)) and entity.is_global:
+            name = spelling.at(case, name, anchor)
         if anchor and editable(anchor) and name:
             code = f"{name}.step()" if self.clear else f"{name}.step()\n{name}.zero_grad()"
             anchor = loop_order.after_clipping(case, anchor)

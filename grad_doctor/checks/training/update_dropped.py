@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import groupby
 
 from ...analysis import loop
 from ...analysis.case import Case, editable
@@ -13,8 +14,9 @@ from ...facts.operations import Role
 from ...phrases import listing
 from ...rewrites.repair import Repair
 from ...source import edits as change
+from ...source import names
 from ...source.edits import TORCH, Edit
-from ...source.unit import Stack
+from ...source.unit import Site, Stack
 from ..fault import Account, Fault
 
 _PASSES = 3
@@ -35,27 +37,32 @@ class UpdateDropped(Fault):
         )
 
     def repairs(self, case: Case) -> Iterator[Repair]:
-        edits = [_in_place(case, step) for step in self.updates]
+        lines = groupby(self.updates, lambda step: step.site and step.site.statement)
+        edits = [_rewritten(case, line, list(steps)) if line else [] for line, steps in lines]
         note = "Update it with `-=` under `torch.no_grad()`."
         yield Repair(
             "Update it in place", [edit for part in edits for edit in part] if all(edits) else [], note
         )
 
 
-def _in_place(case: Case, step: Step) -> list[Edit]:
-    site = step.site
-    if site is None or not editable(site):
+def _rewritten(case: Case, statement: Site, steps: list[Step]) -> list[Edit]:
+    lines = [_in_place(case, step, step.site) for step in steps if step.site]
+    assigns_more = not set(names.assigned(statement.node).values()) <= {s.site.node for s in steps if s.site}
+    if assigns_more or not (editable(statement) and all(lines)):
         return []
+    code = "\n".join(lines)
+    tracked = any(step.tracked for step in steps)
+    return change.replace(statement, f"with {TORCH}.no_grad():\n{change.indented(code)}" if tracked else code)
+
+
+def _in_place(case: Case, step: Step, site: Site) -> str:
     if isinstance(site.node, ast.BinOp):
         left, right = site.at(site.node.left).text, site.at(site.node.right).text
-        code = f"{left} {'-' if step.op == 'sub' else '+'}= {right}"
-    elif isinstance(site.node, ast.Call) and not case.is_module(site.at(site.node.func)):
-        code = change.apply(
-            site.unit, change.rename_method(site, f"{step.op}_"), *site.unit.extent(site.node)
-        )
-    else:
-        return []
-    return change.replace(site.statement, f"with {TORCH}.no_grad():\n    {code}" if step.tracked else code)
+        return f"{left} {'-' if step.op == 'sub' else '+'}= {right}"
+    if isinstance(site.node, ast.Call) and not case.is_module(site.at(site.node.func)):
+        renamed = change.rename_method(site, f"{step.op}_")
+        return change.apply(site.unit, renamed, *site.unit.extent(site.node))
+    return ""
 
 
 def detect(case: Case) -> Iterator[Fault]:
@@ -85,6 +92,8 @@ def _new_values(lineage: Lineage, leaf: Step, gradient: Step) -> Iterator[Step]:
 
 def _is_lost(lineage: Lineage, step: Step) -> bool:
     """No operation reads it, and its line does not hand it on, as to a list."""
-    statement = step.site.statement.node if step.site else None
-    whole = step.site and isinstance(statement, ast.Assign | ast.Expr) and statement.value is step.site.node
-    return bool(whole) and not lineage.users(step)
+    if step.site is None:
+        return False
+    statement = step.site.statement.node
+    values = [statement.value] if isinstance(statement, ast.Expr) else names.assigned(statement).values()
+    return step.site.node in values and not lineage.users(step)

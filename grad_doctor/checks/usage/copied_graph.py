@@ -11,6 +11,7 @@ from ...facts.doubts import Doubt
 from ...facts.entity import Entity
 from ...facts.symptoms import Detail
 from ...phrases import listing, sentence
+from ...rewrites import spelling
 from ...rewrites.repair import Repair
 from ...source import edits as change
 from ...source import names
@@ -36,8 +37,9 @@ class CopiedGraph(Fault):
                 "Copy the values", change.keep_only(site, self.tensor.node, after=".detach().clone()")
             )
             return
-        lines = [f"{entity.name} = {entity.name}.detach()" for entity in self.inside if entity.is_global][:8]
-        edits = change.insert_before(site, "\n".join(lines)) if lines and site.unit.is_main else []
+        held = [spelling.at(case, entity.name, site) for entity in self.inside if entity.is_global][:8]
+        code = "\n".join(f"{name} = {name}.detach()" for name in held)
+        edits = change.insert_before(site, code) if held and all(held) and site.unit.is_main else []
         assumes = "Right if that value is only kept for inspection, or is computed anew in each pass."
         yield Repair("Detach it before the copy", edits, assumes=assumes)
 

@@ -43,7 +43,7 @@ class IntegerTensor(Fault):
             return []
         if both := dtypes.of_parameter(site):
             mask = self.picks or (self.source is not None and self.source.dtype == "bool")
-            return both[::-1] if not mask and dtypes.is_computed_with(site) else both
+            return both[::-1] if not mask and dtypes.is_computed_with(case, site) else both
         return [dtypes.without_flag(site) if self.picks else dtypes.as_float(case, site)]
 
 
