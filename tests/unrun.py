@@ -6,6 +6,7 @@ import torch
 
 from grad_doctor.analysis.case import Case
 from grad_doctor.capture.infer.replay import infer
+from grad_doctor.capture.live import namespace
 from grad_doctor.capture.live.live_state import LiveState
 from grad_doctor.facts.evidence import Evidence, Run
 from grad_doctor.facts.namespace import Namespace
@@ -17,10 +18,15 @@ from grad_doctor.source.unit import Unit
 LEAVES = "w = torch.ones(3, requires_grad=True)\nx = torch.ones(3)\n"
 
 
-def inferred(source):
+def inferred(source, *, live=False):
+    """With `live` it does run first, so that its globals are objects that a cell can name."""
     runs = (Run(Unit(LEAVES, cell=1)), Run(Unit(dedent(source).strip(), cell=2)))
-    lineage = infer(LiveState(Sources(), runs, {"torch": torch, "nn": torch.nn}), {}).lineage
-    return Case(Evidence(lineage, runs, Namespace(), inferred=lineage), lineage)
+    variables = {"torch": torch, "nn": torch.nn, "__name__": "__main__"}
+    for run in runs if live else ():
+        exec(run.unit.text, variables)
+    lineage = infer(LiveState(Sources(), runs, variables), {}).lineage
+    objects = namespace.index(variables, []) if live else Namespace()
+    return Case(Evidence(lineage, runs, objects, inferred=lineage), lineage)
 
 
 def passes(case):

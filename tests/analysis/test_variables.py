@@ -82,7 +82,8 @@ def test_each_instance_of_a_dataclass_has_a_default_list_of_its_own():
     [
         ("held.put(x)", ["held.item"]),
         ("pair = [held]; pair[0].put(x)", ["pair[0].item"]),
-        ("jar.fill(x)", []),
+        ("pass", ["held.item"]),
+        ("held = jar; held.fill(x)", []),
     ],
 )
 def test_a_field_is_written_by_the_name_that_the_function_has_for_its_object(body, spelt):
@@ -102,5 +103,5 @@ def test_a_field_is_written_by_the_name_that_the_function_has_for_its_object(bod
     ],
 )
 def test_a_global_that_a_local_hides_is_written_by_another_name_or_not_at_all(parameters, given, body, spelt):
-    case = inferred(f"{CLASSES}def run({parameters}):\n    {body}\n    ...\nrun({given})")
+    case = inferred(f"{CLASSES}def run({parameters}):\n    {body}\n    ...\nrun({given})", live=True)
     assert spelling.at(case, "box.item", *places(case, "...")) == spelt
