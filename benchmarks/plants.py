@@ -120,7 +120,7 @@ def backward_twice(line):
 
 
 def cleared_before_step(line):
-    if line.calls("step") and not line.node.value.args:
+    if line.calls("step") and isinstance(line.node.value.func, ast.Attribute) and not line.node.value.args:
         yield [f"{line.source(line.node.value.func.value)}.zero_grad()  # too late", line.text]
 
 
