@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -11,9 +10,8 @@ from ..facts import operations as ops
 from ..facts.lineage import Mention, Step, Store, Trait
 from ..facts.operations import Role
 from ..facts.symptoms import Symptom
-from ..source import names
 from ..source.unit import Stack, shared_depth
-from . import assignments, gradient_reach, saved_tensors, variables
+from . import caches, gradient_reach, saved_tensors, variables
 from .case import Case, editable
 
 ROUNDS = 3
@@ -175,23 +173,13 @@ def cache(case: Case, reuse: Reuse) -> Stack:
         value = sources[0]
     if case.optimized and case.optimized.isdisjoint(case.reached(value)):
         return ()
-    for depth, site in reversed(list(enumerate(value.stack))):
-        statement, guard = site.statement.node, site.unit.parent(site.statement.node)
-        if isinstance(statement, ast.Assign) and isinstance(guard, ast.If) and not guard.orelse:
-            targets = [target for node in guard.body for target in names.assigned(node)]
-            test = assignments.value_of(case, site.at(guard.test)) or site.at(guard.test)
-            filled = {names.last_name(t.value if isinstance(t, ast.Subscript) else t) for t in targets}
-            tested = {
-                getattr(n, "value", 0) if isinstance(n, ast.Constant) else names.last_name(n)
-                for n in ast.walk(test.node)
-            }
-            if editable(site) and (filled - {""}) & tested:
-                holder = site.at((site.targets or statement.targets)[0])
-                mentions = (m for step in reuse.own for m in case.mentions(step) if m.binds)
-                bound = (m for m in mentions if variables.same(case, m.site, holder))
-                # Where other lines assign it too, this one only starts a state that is carried on.
-                return value.stack[: depth + 1] if all(m.site.within(guard) for m in bound) else ()
-    return ()
+    if (found := next(caches.filled_at(case, value.stack), None)) is None:
+        return ()
+    guard = found.holder.unit.parent(found.holder.statement.node)
+    mentions = (m for step in reuse.own for m in case.mentions(step) if m.binds)
+    bound = (m for m in mentions if variables.same(case, m.site, found.holder))
+    # Where other lines assign it too, this one only starts a state that is carried on.
+    return found.stack if guard and all(m.site.within(guard) for m in bound) else ()
 
 
 def reads(case: Case, values: Sequence[Step], graph: Sequence[Step]) -> list[Mention]:

@@ -91,3 +91,12 @@ class Empty(Change):
     @property
     def loss(self) -> str:
         return f"Empties `{self.target}`."
+
+
+@dataclass(frozen=True)
+class Forget(Empty):
+    """For a cache that is empty when it is None."""
+
+    @property
+    def code(self) -> str:
+        return f"{self.target} = None"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..analysis import breaks
 from ..analysis.breaks import Break
@@ -14,7 +15,7 @@ from ..source import edits as change
 from ..source import names
 from ..source.edits import TORCH, Edit
 from ..source.unit import Site, Stack, position, shared_depth
-from . import undo_cut
+from . import refill, undo_cut
 from .repair import Repair
 from .state_changes import Change, EnableGradients, LeaveInferenceMode
 
@@ -23,12 +24,16 @@ _ON = EnableGradients().code
 
 def for_good(case: Case, switch: Switch, victims: Sequence[Step]) -> Repair:
     """After a switch that nothing undid. `victims` ran without a graph because of it."""
+    victims = victims or breaks.forward_pass(case)
+    return refill.with_caches(case, _switched_on(case, switch, victims), victims)
+
+
+def _switched_on(case: Case, switch: Switch, victims: Sequence[Step]) -> Repair:
     last, stack = case.evidence.runs[-1], switch.stack
     changes: list[Change] = [] if last.after == "on" else [EnableGradients()]
     if switch.inference and changes:
         manager = names.receiver(stack[-1].node) if len(stack) == 1 else None
         changes = [LeaveInferenceMode(manager.id if isinstance(manager, ast.Name) else "")]
-    victims = victims or breaks.forward_pass(case)
     first = min(victims, key=lambda step: step.id).stack if victims else case.stack
     title, spoilt = "Switch gradients on again", undo_cut.stacks(victims) or [case.stack]
     if switch.inference or not stack or not first:
@@ -89,7 +94,7 @@ def in_scope(case: Case, item: Break, switch: Switch) -> Iterator[Repair]:
     """For a `with` block, a decorator, or a generator that yields inside a block."""
     site, block = switch.stack[-1], switch.stack[-1].statement
     changes = [EnableGradients()] if case.evidence.runs[-1].after == "off" else []
-    after = undo_cut.rejoin(case, item) or []
+    after = undo_cut.rejoin(case, item, skip=_meant_cuts(case, item)) or []
 
     def repair(title: str, edits: list[Edit], kept: Sequence[Edit] = (), **words: str) -> Repair:
         return undo_cut.repair(case, item, title, _around(edits, [*kept, *after]), changes=changes, **words)
@@ -118,6 +123,13 @@ def in_scope(case: Case, item: Break, switch: Switch) -> Iterator[Repair]:
             return
         yield repair("Compute it outside the block", opened, kept)
         yield from [inner] if part and not spared else []
+
+
+def _meant_cuts(case: Case, item: Break) -> list[Step]:
+    """A `detach` in the block stays, as on a GAN's samples, where gradients reach weights without it."""
+    needed = {step.id for step in breaks.stretch(case, replace(item, peers=()))}
+    cuts = (s for s in breaks.stretch(case, item) if s.op in ("detach", "data") and s.id not in needed)
+    return [cut for cut in cuts if breaks.is_deliberate(case, Break(breaks.Kind.CUT, cut, item.root))]
 
 
 def _around(moves: list[Edit], inner: list[Edit]) -> list[Edit]:

@@ -16,6 +16,7 @@ from ..source import edits as change
 from ..source import names
 from ..source.edits import TORCH, Edit
 from ..source.unit import Site, Stack
+from . import refill
 from .repair import Repair
 from .state_changes import Change
 
@@ -46,7 +47,8 @@ def repair(
     past = [e for e in kept if e.site.function is None and e.site.unit is not case.evidence.runs[-1].unit]
     edits = list(dict.fromkeys([*edits, *(edit for edit in kept if edit not in past)]))
     spoilt = stacks([item.step, *item.peers, *_freed(case, item.step)])
-    return Repair(title, edits, note, assumes or _assumption(case, item), changes, past, spoilt)
+    mending = Repair(title, edits, note, assumes or _assumption(case, item), changes, past, spoilt)
+    return refill.with_caches(case, mending, [item.step, *item.peers])
 
 
 def _assumption(case: Case, item: Break) -> str:
