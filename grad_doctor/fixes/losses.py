@@ -160,7 +160,7 @@ def _of_rest(evidence: Evidence, plan: Plan) -> Iterator[str]:
     ]
     yield from _repeated(acts, plan, fresh)
     will = past.kernel.effects(rest.sites)
-    stuck = (rest.again.binds & will.reads) - fresh - rest.again.writes - set(weights)
+    stuck = (rest.again.binds & will.reads) - fresh - rest.again.writes - weights - plan.emptied
     if kept := sorted(name for name in stuck if past.holding(name)):
         yield f"Goes on from {listing(kept)} as the last run left it."
     for name in sorted(rest.again.binds) if rest.whole or rest.repeats else ():

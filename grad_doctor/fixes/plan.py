@@ -12,6 +12,7 @@ from ..facts.kernel import Holds, Kernel
 from ..facts.lineage import Step, Trait
 from ..facts.operations import Role
 from ..facts.symptoms import Symptom
+from ..rewrites.state_changes import Empty
 from ..source import names
 from ..source.edits import TORCH
 from ..source.unit import Unit
@@ -37,6 +38,8 @@ class Plan:
     """Code that drops the gradients to which a repeated backward pass would add."""
     drops_earlier: bool
     """Whether that also drops gradients of passes that do not run again."""
+    emptied: frozenset[str]
+    """What the repairs themselves empty in the kernel."""
 
     @property
     def replayed(self) -> list[Statement]:
@@ -89,7 +92,8 @@ def plan(evidence: Evidence, kernel: Kernel, revision: Revision, retrace: bool =
     remade = set().union(*(s.binds for s in replay.chosen))
     repeats_pass = spends or any(past.did(s).does(Act.BACKWARD) for s in replay.chosen)
     clears, drops = _clears(evidence, twice, remade) if repeats_pass else ((), False)
-    return Plan(past, replay, rest, frozenset(resets), clears, drops)
+    emptied = (c.target for repair in revision.repairs for c in repair.changes if isinstance(c, Empty))
+    return Plan(past, replay, rest, frozenset(resets), clears, drops, frozenset(emptied))
 
 
 def _reset(scheduler: Scheduler, name: str, mended: set[str]) -> bool:
