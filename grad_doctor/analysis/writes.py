@@ -66,6 +66,8 @@ def is_private(case: Case, write: Step, name: Site | None) -> bool:
         older = [s for s in older if s.op not in ops.MULTIPLE_VIEWS or s.stack[:-1] not in pieces]  # disjoint
     if any(user.id > write.id and user.id not in onward for step in older for user in lineage.users(step)):
         return False
+    if any(step.stack in case.evidence.inferred.captured for step in (*older, write)):
+        return False
     listed = {store.value for store in lineage.stores}
     if any(step.stack in listed for step in older) and not (name and isinstance(name.node, ast.Subscript)):
         return False
@@ -78,8 +80,8 @@ def is_private(case: Case, write: Step, name: Site | None) -> bool:
 
     def follows(mention: Mention) -> bool:
         site, frame = mention.site, mention.stack[:-1]
-        if variables.scope(site) and frame != write.stack[: len(frame)]:
-            return True  # it was handed on as an argument
+        if (owner := variables.scope(site)) and frame != write.stack[: len(frame)]:
+            return owner is site.enclosing(ast.Lambda, ast.FunctionDef)  # an argument, and no closure's
         holds = mention.several and any(variables.is_item(case, other, site) for other in rebound)
         return holds or variables.same(case, site, *rebound) or variables.is_item(case, site, *rebound)
 

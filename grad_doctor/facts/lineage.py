@@ -209,6 +209,8 @@ class Lineage:
     """What source and trace tell of objects. `Case.entities` joins it to the namespace's."""
     objects: Mapping[Site, frozenset[int]] = field(default_factory=dict)
     """The keys of what was indexed, called, asked for an attribute, or passed to the user's function."""
+    captured: frozenset[Stack] = frozenset()
+    """Where values were computed that a default, a `partial`, a stored method or a generator holds."""
 
     def __getitem__(self, index: int) -> Step:
         return self.steps[index]

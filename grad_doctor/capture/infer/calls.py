@@ -37,10 +37,12 @@ _LIBRARY_FUEL = 3000
 def call(m: Machine, function: Value, given: Call) -> Value:
     m.burn()
     if isinstance(function, Partial):
+        m.capture(*function.args, *function.kwargs.values())
         return call(
             m, function.function, Call([*function.args, *given.args], {**function.kwargs, **given.kwargs})
         )
     if isinstance(function, Func):
+        m.capture(*function.defaults.values())
         return _enter(m, function, given)
     if isinstance(function, Method):
         return _method(m, function.receiver, function.name, given)
@@ -118,7 +120,7 @@ def run(m: Machine, function: Func, names: dict[str, Value], *, outermost: bool 
     for name, value in list(names.items())[function.owner is not None :]:
         if isinstance(value, Obj):
             m.variables.setdefault(value, name)
-    outer, place, off, loops = m.frame, m.node, m.off, m.loops
+    outer, place, off, loops, first = m.frame, m.node, m.off, m.loops, len(m.steps)
     _switch(m, function)
     frame.entry_off = m.off
     if function.unit.is_generator(node):
@@ -132,6 +134,8 @@ def run(m: Machine, function: Func, names: dict[str, Value], *, outermost: bool 
             frame.returns.append(expressions.evaluate(m, node.body))
         elif statements.block(m, descent.reached(m, node.body)) is statements.Flow.NEXT:
             frame.returns.append(NONE)
+        if frame.yields:
+            m.deferred(first)
         return frame.yields or m.merge(frame.returns)
     finally:
         m.nesting -= 1

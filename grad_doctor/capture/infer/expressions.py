@@ -174,6 +174,8 @@ def _call(m: Machine, node: ast.Call) -> Value:
             given.kwargs["**"] = value
     m.node = node
     m.called(function, given)
+    if isinstance(function, Method) and getattr(node.func, "attr", None) != function.name:
+        m.capture(function)
     runs_on = isinstance(function, Func) or (isinstance(function, Method) and function.name == "backward")
     if m.stop_at is not None and m.stop_at.node is node and not runs_on:
         raise Stopped
@@ -294,12 +296,14 @@ def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorE
             result.items.append(evaluate(m, node.elt))
         return statements.Flow.NEXT
 
-    outer, doubt = m.frame.scope, m.doubt
+    outer, doubt, first = m.frame.scope, m.doubt, len(m.steps)
     m.frame.scope = Scope(parent=outer)
     try:
         produce(0)
     finally:
         m.frame.scope = outer
+    if isinstance(node, ast.GeneratorExp):
+        m.deferred(first)
     return result
 
 

@@ -66,6 +66,7 @@ class Machine:
         self.steps: list[Step] = []
         self.stores: list[Store] = []
         self.mentions: dict[tuple[int, Stack], bool] = {}
+        self.captured: set[int] = set()
         self.subjects: dict[Site, set[Value]] = {}
         self.actors: dict[int, Obj] = {}
         """By step, the layer or optimizer that did it."""
@@ -215,6 +216,13 @@ class Machine:
         elif isinstance(value, Seq) and len(value.items) <= 8:
             for data in contents(value, 2):
                 self.mentions[data.step or 0, self.stack(node)] = True
+
+    def capture(self, *values: Value) -> None:
+        self.captured.update(data.step or 0 for value in values for data in contents(value))
+
+    def deferred(self, first: int) -> None:
+        """The steps from this one on are a generator's, which may really read its inputs later."""
+        self.captured.update(index for step in self.steps[first:] for index in step.inputs if index < first)
 
     def merge(self, options: list[Value]) -> Value:
         """One value that stands for any of these."""

@@ -276,4 +276,5 @@ def _finish(m: Machine, object_names: Mapping[int, str], targeted: bool) -> Line
         calls=known.invocations(),
         entities=known.entities,
         objects={site: frozenset(map(known.key, values)) for site, values in m.subjects.items()},
+        captured=frozenset(m.steps[index].stack for index in m.captured),
     )

@@ -17,6 +17,16 @@ BODIES = [
     "h = w.exp(); double(h); return h",
     "h = w.exp(); return double(h) + h",
     "h = w.exp(); get = lambda: h; double(h); return get()",
+    "h = w.exp(); get = lambda: h; h *= 2; return get()",
+    "h = w.exp(); get = lambda kept=h: kept; h *= 2; return get()",
+    "h = w.exp(); get = lambda h=h: h; double(h); return get()",
+    "h = w.exp(); get = (lambda t: lambda: t)(h); h *= 2; return get()",
+    "h = w.exp(); get = functools.partial(lambda t: t + 1, h); h *= 2; return get()",
+    "h = w.exp(); get = h.clone; h *= 2; return get()",
+    "h = w.exp(); rows = (h[i] + 1 for i in range(2)); double(h); return sum(rows)",
+    "h = w.exp()\n    def rows(t): yield t + 1\n    later = rows(h)\n    h *= 2\n    return sum(later)",
+    "h = w.exp()\n    def read(): return h + 1\n    double(h)\n    return read()",
+    "h = w.exp()\n    def read(t=h): return t + 1\n    h *= 2\n    return read()",
     "h = w + 1; out = h.sin(); double(h); return out + h",
     "h = w + 1; out = torch.sin(h); flat = h.view(-1); flat[0] = 0; return out + h",
     "hs = [w.exp(), w.tanh()]\n    for h in hs: h *= 2\n    return torch.cat(hs)",
@@ -27,7 +37,7 @@ BODIES = [
     "h = w.exp() - 2; out = h.sin(); r = nn.ReLU(inplace=True)(h); return out + r + h",
     "h = w.exp() - 2; out = h.sin(); r = torch.nn.functional.relu(h, inplace=True); return out + r + h",
 ]
-PROGRAM = """import torch
+PROGRAM = """import functools, torch
 from torch import nn
 
 class Box: pass
