@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from ..facts import operations as ops
-from ..facts.lineage import Mention, Step, Trait
+from ..facts.lineage import Step, Trait
 from ..facts.operations import Role
 from ..source import names
 from ..source.unit import Site
@@ -55,37 +54,6 @@ def target(case: Case, write: Step) -> Site | None:
             break
         operand = operand.value
     return site.at(operand) if operand is not None else None
-
-
-def is_private(case: Case, write: Step, name: Site | None) -> bool:
-    """Whether all later readers of the memory would also see a new tensor, bound to `name` or returned."""
-    lineage, mentions = case.lineage, case.mentions(write)
-    onward = lineage.onward(write)
-    older = [step for step in lineage.steps[: write.id] if step.storage == write.storage]
-    if pieces := [step.stack[:-1] for step in chain(case, write)[:1] if step.op in ops.MULTIPLE_VIEWS]:
-        older = [s for s in older if s.op not in ops.MULTIPLE_VIEWS or s.stack[:-1] not in pieces]  # disjoint
-    if any(user.id > write.id and user.id not in onward for step in older for user in lineage.users(step)):
-        return False
-    if any(step.stack in case.evidence.inferred.captured for step in (*older, write)):
-        return False
-    listed = {store.value for store in lineage.stores}
-    if any(step.stack in listed for step in older) and not (name and isinstance(name.node, ast.Subscript)):
-        return False
-    origin = lineage.origin(write)
-    fields = [m.site for m in case.mentions(origin) if isinstance(m.site.node, ast.Attribute)]
-    kept = origin.is_leaf and fields and not (name and variables.same(case, name, *fields))
-    if kept or (write.off and write.tracked):
-        return False  # code that has yet to run will look for it in its object
-    rebound = [mention.site for mention in mentions if mention.binds] + ([name] if name else [])
-
-    def follows(mention: Mention) -> bool:
-        site, frame = mention.site, mention.stack[:-1]
-        if (owner := variables.scope(site)) and frame != write.stack[: len(frame)]:
-            return owner is site.enclosing(ast.Lambda, ast.FunctionDef)  # an argument, and no closure's
-        holds = mention.several and any(variables.is_item(case, other, site) for other in rebound)
-        return holds or variables.same(case, site, *rebound) or variables.is_item(case, site, *rebound)
-
-    return all(map(follows, mentions))
 
 
 def uses_gradient(case: Case, step: Step) -> bool:

@@ -78,6 +78,8 @@ VIEWS = _names("""view view_as reshape reshape_as flatten unflatten squeeze unsq
 """These share memory with their input, or may."""
 MULTIPLE_VIEWS = _names("chunk split unbind tensor_split hsplit vsplit dsplit split_with_sizes iter")
 CONVERSIONS = _names("to type type_as cpu cuda float double half bfloat16")
+MAY_RETURN_INPUT = CONVERSIONS | _names("dropout dropout2d Dropout Dropout1d Dropout2d Dropout3d")
+"""Where there is nothing to convert, or outside training."""
 CAST_TYPES = {
     "float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16", "long": "int64",
     "int": "int32", "short": "int16", "char": "int8", "byte": "uint8", "bool": "bool",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from ..analysis import reuse, writes
+from ..analysis import reuse, sharing, writes
 from ..analysis.case import Case, editable
 from ..analysis.saved_tensors import Conflict
 from ..facts import operations as ops
@@ -81,11 +81,13 @@ def keeps_meaning(case: Case, write: Step) -> bool:
     """Whether after `rewrite` every reader gets the same numbers, in the same dtype."""
     if write.has(Trait.LAYER):
         calls = {step.stack: step for step in case.lineage.steps if step.writes and step.made == write.made}
-        return all(writes.is_private(case, step, None) for step in calls.values())
+        return all(sharing.is_private(case, step, None) for step in calls.values())
     dtypes = {s.dtype for s in case.lineage.inputs(write) if s.dtype and not ops.is_integral(s.dtype)}
     site = write.site
     rebinds = site and (not isinstance(site.node, ast.Call) or _is_dropped(site))
-    return len(dtypes) < 2 and writes.is_private(case, write, writes.target(case, write) if rebinds else None)
+    return len(dtypes) < 2 and sharing.is_private(
+        case, write, writes.target(case, write) if rebinds else None
+    )
 
 
 def save_a_copy(case: Case, conflict: Conflict) -> list[Edit]:

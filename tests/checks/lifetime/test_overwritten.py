@@ -36,8 +36,19 @@ BODIES = [
     "h = w.exp() - 2; out = h.sin(); nn.ReLU(inplace=True)(h); return out + h",
     "h = w.exp() - 2; out = h.sin(); r = nn.ReLU(inplace=True)(h); return out + r + h",
     "h = w.exp() - 2; out = h.sin(); r = torch.nn.functional.relu(h, inplace=True); return out + r + h",
+    "h = w.exp(); q = collections.deque(); q.append(h); h *= 2; return q.pop() + 1",
+    "h = w.exp(); b = Box(); setattr(b, 'v', h); h *= 2; return getattr(b, 'v') + 1",
+    "h = w.exp(); d = dict(v=h); h *= 2; return sum(d.values())",
+    "h = w.exp(); d = {}; d.setdefault('v', h); h *= 2; return d.get('v') + 1",
+    "h = w.exp(); k = {'input': h}; h *= 2; return torch.sin(**k)",
+    "h = w.exp(); g = nn.Dropout().eval()(h); h *= 2; return g + 1",
+    "h = w.exp(); g = h if h.sum() > 0 else w; h *= 2; return g + 1",
+    "h = w.exp(); dist = torch.distributions.Normal(h, 1.0); h *= 2; return dist.log_prob(w)",
+    "h = w.exp(); row = h[0]; h *= 2; return row + h",
+    "h = w.exp(); g = h.double(); h *= 2; return g + 1",
+    "h = w.exp(); m = map(torch.neg, [h]); h *= 2; return next(m)",
 ]
-PROGRAM = """import functools, torch
+PROGRAM = """import collections, functools, torch
 from torch import nn
 
 class Box: pass

@@ -229,9 +229,10 @@ def _dict(m: Machine, _: Ext, call: Call) -> Value:
 @models("builtins", "map")
 def _map(m: Machine, function: Ext, call: Call) -> Value:
     rows = _zip(m, function, Call(call.args[1:]))
-    return Seq(
-        [calls.call(m, call.args[0], Call(calls.elements(m, row))) for row in rows.items], open=rows.open
-    )
+    first = len(m.steps)
+    results = [calls.call(m, call.args[0], Call(calls.elements(m, row))) for row in rows.items]
+    m.deferred(first)
+    return Seq(results, open=rows.open)
 
 
 @models("builtins", "filter")
