@@ -35,10 +35,12 @@ def is_private(case: Case, write: Step, name: Site | None) -> bool:
 def _aliases(case: Case, write: Step) -> list[Step]:
     """The earlier values that are in its memory, or may be."""
     earlier, storages = case.lineage.steps[: write.id], {write.storage}
-    passing = [s for s in earlier if s.role is Role.EITHER or s.op in ops.MAY_RETURN_INPUT]
+    passing = [s for s in earlier if s.role is Role.EITHER or s.op in ops.MAY_SHARE]
     for step in (*reversed(passing), *passing):
         sources = case.lineage.inputs(step)
-        joined = case.storages([step, *(sources if step.role is Role.EITHER else sources[:1])])
+        if step.op == "einsum" and len(sources) > 1:
+            continue
+        joined = case.storages([step, *(sources[:1] if step.op in ops.CONVERSIONS else sources)])
         storages |= joined if joined & storages else set()
     older = [step for step in earlier if step.storage in storages]
     pieces = [step.stack[:-1] for step in writes.chain(case, write)[:1] if step.op in ops.MULTIPLE_VIEWS]

@@ -78,8 +78,10 @@ VIEWS = _names("""view view_as reshape reshape_as flatten unflatten squeeze unsq
 """These share memory with their input, or may."""
 MULTIPLE_VIEWS = _names("chunk split unbind tensor_split hsplit vsplit dsplit split_with_sizes iter")
 CONVERSIONS = _names("to type type_as cpu cuda float double half bfloat16")
-MAY_RETURN_INPUT = CONVERSIONS | _names("dropout dropout2d Dropout Dropout1d Dropout2d Dropout3d")
-"""Where there is nothing to convert, or outside training."""
+MAY_SHARE = CONVERSIONS | _names("""dropout dropout2d Dropout Dropout1d Dropout2d Dropout3d pos positive conj
+    conj_physical resolve_conj resolve_neg to_dense sum_to_size dequantize as_strided einsum atleast_1d
+    atleast_2d atleast_3d broadcast_tensors meshgrid""")
+"""Beside `VIEWS`, these give an input's memory where they have nothing to compute."""
 CAST_TYPES = {
     "float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16", "long": "int64",
     "int": "int32", "short": "int16", "char": "int8", "byte": "uint8", "bool": "bool",
@@ -89,11 +91,10 @@ SUMS = _names("add sub rsub neg sum mean stack cat")
 SAVES_NOTHING = (
     (VIEWS - {"getitem"})
     | SUMS
-    | CONVERSIONS
+    | (MAY_SHARE - {"einsum"})
     | _names(
         "clone concat hstack vstack setitem copy fill zero pad repeat roll flip cumsum interpolate either "
-        "dropout Dropout Dropout1d Dropout2d Dropout3d dropout2d output apply "
-        "tile tril triu trace diag diag_embed diff fliplr flipud rot90"
+        "output apply tile tril triu trace diag diag_embed diff fliplr flipud rot90"
     )
 )
 SAVES_RESULT = _names("""exp sigmoid tanh relu softmax log_softmax sqrt rsqrt reciprocal tan expm1

@@ -47,6 +47,12 @@ BODIES = [
     "h = w.exp(); row = h[0]; h *= 2; return row + h",
     "h = w.exp(); g = h.double(); h *= 2; return g + 1",
     "h = w.exp(); m = map(torch.neg, [h]); h *= 2; return next(m)",
+    "h = w.exp(); g = +h; h += 1; return g * 3",
+    "h = w.exp(); g = h.conj(); h += 1; return g * 3",
+    "h = w.exp(); g = h.as_strided((2,), (1,)); h += 1; return g * 3",
+    "h = w.exp(); g = torch.atleast_2d(h); h += 1; return g * 3",
+    "h = w.exp(); g = torch.broadcast_tensors(w, h)[1]; h += 1; return g * 3",
+    "h = w.exp(); g = torch.einsum('ij->ji', h); h += 1; return g * 3",
 ]
 PROGRAM = """import collections, functools, torch
 from torch import nn
