@@ -19,7 +19,7 @@ def is_private(case: Case, write: Step, name: Site | None) -> bool:
     bases = [user for user in lineage.users(write) if user.op == "view" and user.stack == write.stack]
     if any(user.id > write.id and user not in bases for user in lineage.users(*older, *bases)):
         return False
-    if any(step.stack in case.evidence.inferred.captured for step in (*older, write)):
+    if is_captured(case, *older, write):
         return False
     listed = {store.value for store in lineage.stores}
     if any(step.stack in listed for step in older) and not (name and isinstance(name.node, ast.Subscript)):
@@ -30,6 +30,11 @@ def is_private(case: Case, write: Step, name: Site | None) -> bool:
     if kept or (write.off and write.tracked):
         return False  # code that has yet to run will look for it in its object
     return _names_follow(case, write, name) and all(_is_handed(case, write, u) for u in lineage.users(write))
+
+
+def is_captured(case: Case, *steps: Step) -> bool:
+    """Whether something holds one of these values, to read it at a time that the source does not show."""
+    return any(step.stack in case.evidence.inferred.captured for step in steps)
 
 
 def _aliases(case: Case, write: Step) -> list[Step]:
@@ -64,7 +69,6 @@ def _names_follow(case: Case, write: Step, name: Site | None) -> bool:
 
 def _is_handed(case: Case, write: Step, user: Step) -> bool:
     """Whether the source shows how the result gets to this user: by a name, or as an operand's value."""
-    if not (write.stack and user.stack):
-        return False
-    depth = shared_depth(write.stack, user.stack)
-    return case.read_by(write, user) is not None or write.stack[depth].within(user.stack[depth].node)
+    places = (write.stack, *(mention.stack for mention in case.mentions(write) if not mention.binds))
+    depths = ((place, shared_depth(place, user.stack)) for place in places if place and user.stack)
+    return any(place[depth].within(user.stack[depth].node) for place, depth in depths)

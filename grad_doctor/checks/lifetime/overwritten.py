@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...analysis import saved_tensors, writes
+from ...analysis import saved_tensors, sharing, writes
 from ...analysis.case import Case
 from ...analysis.saved_tensors import Conflict
 from ...facts.doubts import Doubt
@@ -50,6 +50,7 @@ class Overwritten(Fault):
             copies = [out_of_place.save_a_copy(case, conflict) for conflict in group]
             if all(copies) and (not same or writes.is_partial(case, writer)):
                 edits += [edit for copy in copies for edit in copy]
+                exact &= not sharing.is_captured(case, *(c.saved for c in group if c.saved is not c.saver))
             elif writer.has(Trait.LAYER):
                 layers.append(writer)
             else:

@@ -82,3 +82,10 @@ def test_the_fix_keeps_the_values_and_gives_true_gradients(session, body):
     mended, w = built(edit.after), session["w"]
     assert torch.equal(mended(w), built(source)(w.detach()))
     assert torch.autograd.gradcheck(mended, w)
+
+
+@pytest.mark.parametrize("lazy", ["map(torch.sin, [h])", "(t.sin() for t in [h])"])
+def test_a_copy_for_a_reader_that_may_run_after_the_write_is_not_safe(session, lazy):
+    source = PROGRAM.format(f"h = w.exp(); later = {lazy}; h *= 2; return next(later)")
+    session.ok(source, "w = torch.ones(3, requires_grad=True)")
+    assert session.diagnose("f(w).sum().backward()").fixes[0].safety == "review"
