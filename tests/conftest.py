@@ -17,6 +17,7 @@ def bare_session(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     torch.manual_seed(0)
     torch.set_num_threads(1)
+    torch.distributions.Distribution.set_default_validate_args(True)  # torch.compile turns it off for good
     opened = Session(load=False)
     yield opened
     opened.close()
