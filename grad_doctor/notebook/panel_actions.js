@@ -1,7 +1,8 @@
 // The buttons of one fix. An action returns what to tell the user, or throws a Refusal.
 //
 // A notebook has cells(), ownIndex(), insert(index, source), focus(index) and run(index); in JupyterLab also
-// ask(action) and onRestart(action). Colab's has only add(source). A cell is { id, count, locked, text(), setText() }.
+// ask(action), outlasts(ids) and onRestart(action). Colab's has only add(source).
+// A cell is { id, count, locked, text(), setText() }.
 
 class Refusal extends Error {}
 

@@ -104,6 +104,14 @@ function labNotebook(model, el) {
       return Boolean(await until(() => cell.executionState === "running" || cell.execution_count !== count));
     },
 
+    // Waits until none of these cells runs. False if this panel has gone by then: cleared, run again or closed.
+    async outlasts(ids) {
+      const gone = () => context.isDisposed || this.ownIndex() < 0;
+      const runs = (cell) => ids.includes(cell.getId()) && cell.executionState === "running";
+      await until(() => gone() || !shared.cells.some(runs), Infinity);
+      return !gone();
+    },
+
     // Evaluated on the kernel's main thread, after the cells that are running or queued.
     async ask(action) {
       const kernel = context.sessionContext.session?.kernel;

@@ -81,7 +81,12 @@ function addTrialButtons(bar, model, notebook) {
 
   const keep =
     outcome.edits &&
-    add("Keep", "Write the fix into your own cells, and remove this one", () => close(keepTrial(notebook, data)));
+    add("Keep", "Write the fix into your own cells, and remove this one", async () => {
+      // The button shows before its cell has ended, and a cell that is removed gets no more output.
+      say("Waiting for the trial to end…");
+      if (!(await notebook.outlasts(outcome.cells.map((ran) => ran.cell_id)))) throw new Refusal("Nothing was kept.");
+      return close(keepTrial(notebook, data));
+    });
   const undo = add("Undo", "Put the kernel back as it was before this cell, and remove it", async (button) => {
     say("Waiting for the kernel…");
     const answer = await notebook.ask("undo");

@@ -5,6 +5,15 @@ import stories
 from jupyter_driver import hub_load_story
 from playwright.sync_api import expect
 
+# Stands in for a diagnosis that takes long to draw, as that of a large model does.
+HOLD_BACK_THE_SECOND_DIAGNOSIS = """\
+import os, time
+def hold_back(message):
+    while "non-scalar-loss" in str(message["content"]) and not os.path.exists("go"):
+        time.sleep(0.05)
+    return message
+get_ipython().display_pub.register_hook(hold_back)"""
+
 
 def expect_cause_and_button(notebook):
     notebook.expect_in_view(notebook.panel.last.locator(".gd-summary"))
@@ -59,6 +68,47 @@ def test_two_faults_are_tried_and_kept_and_only_the_users_cells_remain(run_noteb
     notebook.wait_for_cell(len(cells) - 1)
     assert notebook.errors() == {}
     assert notebook.printed(3) == "starting\nfirst pass done\nsecond pass done\n"
+
+
+def keep_before_the_second_diagnosis(run_notebook, front_end="lab"):
+    cells = [f"{stories.SET_UP}\n{HOLD_BACK_THE_SECOND_DIAGNOSIS}", *stories.TWO_FAULTS[1:]]
+    notebook = run_notebook(cells, front_end)
+    notebook.button("Insert and run").click()
+    notebook.trial_button("Keep").click()
+    return notebook, cells
+
+
+@pytest.mark.parametrize("front_end", ["lab", "notebook7"])
+def test_an_early_keep_takes_along_the_output_that_was_still_to_come(run_notebook, folder, front_end):
+    notebook, cells = keep_before_the_second_diagnosis(run_notebook, front_end)
+    (folder / "go").touch()
+    notebook.wait_for_cells(len(cells))
+    assert "non-scalar-loss" in str(notebook.cells()[3]["outputs"])
+    assert notebook.cells()[3]["execution_count"] == 5
+    expect(notebook.panel.locator(".gd-code")).to_have_text("non-scalar-loss")
+
+
+def test_a_waiting_keep_spares_what_is_typed_meanwhile(run_notebook, folder):
+    notebook, cells = keep_before_the_second_diagnosis(run_notebook)
+    expect(notebook.trial_bar).to_contain_text("Waiting for the trial to end")
+    notebook.set_source(1, "mine = 1")
+    (folder / "go").touch()
+    expect(notebook.trial_bar).to_contain_text("Cell [2] has changed since")
+    assert notebook.sources()[1] == "mine = 1"
+    assert len(notebook.sources()) == len(cells) + 1
+
+
+def test_a_waiting_keep_does_not_apply_to_the_next_run_of_the_trial(run_notebook, folder):
+    notebook, cells = keep_before_the_second_diagnosis(run_notebook)
+    expect(notebook.trial_bar).to_contain_text("Waiting for the trial to end")
+    notebook.select(4)
+    notebook.page.evaluate("() => { jupyterapp.commands.execute('notebook:run-cell').catch(() => {}) }")
+    expect(notebook.trial_bar).to_have_count(0)
+    (folder / "go").touch()
+    notebook.wait_until("w => w.model.sharedModel.cells[4].executionState === 'idle'")
+    assert notebook.passes("pass")
+    assert notebook.sources()[1] == cells[1]
+    assert len(notebook.sources()) == len(cells) + 1
 
 
 def test_keep_writes_all_or_nothing_and_takes_in_the_trial_that_it_builds_on(run_notebook):
