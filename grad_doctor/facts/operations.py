@@ -78,10 +78,19 @@ VIEWS = _names("""view view_as reshape reshape_as flatten unflatten squeeze unsq
 """These share memory with their input, or may."""
 MULTIPLE_VIEWS = _names("chunk split unbind tensor_split hsplit vsplit dsplit split_with_sizes iter")
 CONVERSIONS = _names("to type type_as cpu cuda float double half bfloat16")
-MAY_SHARE = CONVERSIONS | _names("""dropout dropout2d Dropout Dropout1d Dropout2d Dropout3d pos positive conj
-    conj_physical resolve_conj resolve_neg to_dense sum_to_size dequantize as_strided einsum atleast_1d
-    atleast_2d atleast_3d broadcast_tensors meshgrid""")
+MAY_SHARE = CONVERSIONS | _names("""dropout dropout1d dropout2d dropout3d alpha_dropout feature_dropout
+    feature_alpha_dropout Dropout Dropout1d Dropout2d Dropout3d AlphaDropout FeatureAlphaDropout pos positive
+    conj conj_physical resolve_conj resolve_neg to_dense sum_to_size dequantize as_strided einsum atleast_1d
+    atleast_2d atleast_3d broadcast_tensors meshgrid cartesian_prod unsafe_chunk unsafe_split
+    unsafe_split_with_sizes""")
 """Beside `VIEWS`, these give an input's memory where they have nothing to compute."""
+INPLACE_AT = {
+    "relu": 1, "relu6": 1, "selu": 1, "silu": 1, "mish": 1, "hardswish": 1, "hardsigmoid": 1,
+    "elu": 2, "celu": 2, "leaky_relu": 2, "threshold": 3, "hardtanh": 3, "rrelu": 4,
+    "dropout": 3, "dropout1d": 3, "dropout2d": 3, "dropout3d": 3, "alpha_dropout": 3,
+    "feature_alpha_dropout": 3,
+}  # fmt: skip
+"""Where `inplace` stands among a function's arguments."""
 CAST_TYPES = {
     "float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16", "long": "int64",
     "int": "int32", "short": "int16", "char": "int8", "byte": "uint8", "bool": "bool",

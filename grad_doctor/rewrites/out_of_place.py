@@ -40,6 +40,9 @@ def rewrite(case: Case, step: Step) -> list[Edit]:
     for flag in ("inplace", "out"):
         if names.keyword(node, flag):
             return change.drop_keyword(site, flag) + _rebind(site, whole.node)
+    is_own_call = names.last_name(node) == step.op  # and no library function that makes it
+    if is_own_call and isinstance(node, ast.Call) and len(node.args) - 1 == ops.INPLACE_AT.get(step.op):
+        return change.replace(site.at(node.args[-1]), "False") + _rebind(site, whole.node)
     if writes.is_partial(case, step):
         copy = f"{whole.text} = {whole.text}.clone()"
         return change.insert_before(site, copy) if _assignable(whole.node) else []

@@ -1,5 +1,7 @@
 """The table of operations says what real autograd does."""
 
+import inspect
+import itertools
 import warnings
 from contextlib import suppress
 from functools import cache
@@ -7,6 +9,7 @@ from functools import cache
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 from grad_doctor.facts import operations as ops
 from grad_doctor.facts.operations import Role
@@ -88,6 +91,52 @@ def test_views_are_what_shares_memory():
     views = those_that(lambda _, source, result: result.untyped_storage() is source.untyped_storage())
     assert views == ops.VIEWS & known()
     assert {"ravel", "adjoint", "swapdims", "hsplit", "vsplit"} <= views
+
+
+def may_share(function):
+    """Whether some plain call of it hands out its input's memory, and does not write there."""
+    for rank, arguments in itertools.product(range(1, 6), [*ARGUMENTS, (0,), (0.5, False)]):
+        source = torch.full([2] * rank, -0.5, requires_grad=True).clone()
+        with suppress(Exception):
+            result = function(source, *(source.clone() if given is OTHER else given for given in arguments))
+            first = result[0] if isinstance(result, tuple) else result
+            if first.untyped_storage() is source.untyped_storage() and not source._version:
+                return True
+    return False
+
+
+def layers():
+    for name, kind in vars(nn).items():
+        with suppress(TypeError):
+            if issubclass(kind, nn.Module) and kind is not nn.Sequential:
+                yield name, kind().eval()
+
+
+def test_whatever_can_give_a_tensor_a_second_name_is_listed():
+    # Native kernels for one backend, or of one layer, do not all check their arguments.
+    unchecked = ("quantiz", "fbgemm", "cudnn", "miopen", "mkldnn", "lstm", "gru", "rnn", "_norm", "pool")
+    plumbing = {"index", "module_load", "resize", "resize_as", "slice_inverse", "backward"}
+    overridable = torch.overrides.get_overridable_functions()
+    functions = [
+        (f.__name__, f) for space in (torch, torch.functional, F, torch.Tensor) for f in overridable[space]
+    ]
+    found = {
+        ops.canonical(name)[0]
+        for name, function in [*functions, *layers()]
+        if not (
+            name[0] == "_" or name[-1] == "_" or name in plumbing or any(part in name for part in unchecked)
+        )
+        and may_share(function)
+    }
+    assert {"view", "dropout1d", "AlphaDropout", "cartesian_prod"} < found <= ops.VIEWS | ops.MAY_SHARE
+
+
+def test_the_place_of_inplace_is_that_of_torchs_signatures():
+    functions = {name: f for name, f in vars(F).items() if inspect.isfunction(f) and name[0] != "_"}
+    takes = {name: list(inspect.signature(function).parameters) for name, function in functions.items()}
+    assert {
+        name: names.index("inplace") for name, names in takes.items() if "inplace" in names
+    } == ops.INPLACE_AT
 
 
 def test_what_loses_the_graph_is_a_cut_discrete_or_a_source():

@@ -39,8 +39,9 @@ class Call:
     def get(self, index: int, name: str = "") -> Value | None:
         return self.args[index] if index < len(self.args) else self.keywords.get(name)
 
-    def says(self, name: str, value: object = True) -> bool:
-        return name in self.keywords and any(item is value for item in self.keywords[name].examples)
+    def says(self, name: str, value: object = True, *, index: int | None = None) -> bool:
+        given = self.keywords.get(name) if index is None else self.get(index, name)
+        return given is not None and any(item is value for item in given.examples)
 
     @property
     def every(self) -> list[Value]:

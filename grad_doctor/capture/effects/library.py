@@ -114,9 +114,10 @@ def function(r: Reader, item: Any, given: calls.Call, *itself: Value) -> Value:
         return r.unknown(given, *itself)
     if module == "torch.nn.init":
         return _overwrite(r, Act.LOADS, first)
+    inplace = given.says("inplace", index=ops.INPLACE_AT.get(name))
     if module.startswith("torch.nn.utils.clip_grad"):
         r.use_gradients()
-    elif (name.endswith("_") and package == "torch") or name in _WRITES_FIRST or given.says("inplace"):
+    elif (name.endswith("_") and package == "torch") or name in _WRITES_FIRST or inplace:
         _overwrite(r, Act.UPDATES, first)
     elif name == "backward":
         r.leave_gradients()

@@ -53,6 +53,14 @@ BODIES = [
     "h = w.exp(); g = torch.atleast_2d(h); h += 1; return g * 3",
     "h = w.exp(); g = torch.broadcast_tensors(w, h)[1]; h += 1; return g * 3",
     "h = w.exp(); g = torch.einsum('ij->ji', h); h += 1; return g * 3",
+    "h = w.exp(); g = nn.AlphaDropout().eval()(h); h += 1; return g * 3",
+    "h = w.exp(); g = nn.functional.dropout1d(h, training=False); h += 1; return g * 3",
+    "h = w.flatten().exp(); g = torch.cartesian_prod(h); h += 1; return g * 3",
+    "h = w.exp(); g = nn.Sequential()(h); h += 1; return g * 3",
+    "h = w.exp() - 2; out = h.sin(); r = nn.functional.relu(h, True); return out + r + h",
+    "h = w.exp() - 2; r = nn.functional.leaky_relu(h.tanh(), 0.2, True); return r",
+    "h = w.tanh(); nn.functional.elu(h, 0.5, True); return h + 1",
+    "h = w.exp() - 2; r = nn.LeakyReLU(0.2, True)(h.tanh()); return r",
 ]
 PROGRAM = """import collections, functools, torch
 from torch import nn
@@ -74,11 +82,12 @@ def built(source):
     return namespace["f"]
 
 
+@pytest.mark.parametrize("header", ["", "%%gradwatch\n"], ids=["plain", "watched"])
 @pytest.mark.parametrize("body", BODIES)
-def test_the_fix_keeps_the_values_and_gives_true_gradients(session, body):
+def test_the_fix_keeps_the_values_and_gives_true_gradients(session, body, header):
     source = PROGRAM.format(body)
     session.ok(source, "w = torch.linspace(-1, 1, 6).double().view(2, 3).requires_grad_()")
-    (edit,) = session.diagnose("f(w).sum().backward()").fixes[0].edits
+    (edit,) = session.diagnose(f"{header}f(w).sum().backward()").fixes[0].edits
     mended, w = built(edit.after), session["w"]
     assert torch.equal(mended(w), built(source)(w.detach()))
     assert torch.autograd.gradcheck(mended, w)

@@ -128,7 +128,8 @@ def operate(m: Machine, name: str, call: Call, *, plain: bool = False, **fields:
         dtype = inputs[0].dtype if op in ops.VIEWS or op == "clone" else None
     fields.update(traits=traits, dtype=dtype)
 
-    target = call.kwargs.get("out") or (first if writes or call.flag("inplace") else None)
+    writes = writes or bool(call.flag("inplace", ops.INPLACE_AT.get(op, -1)))
+    target = call.kwargs.get("out") or (first if writes else None)
     if isinstance(target, Data):
         return write(m, target, op, role, inputs, **fields)
     shares = op in ops.VIEWS and isinstance(first, Data) and bool(inputs) and not _copies(op, call)
