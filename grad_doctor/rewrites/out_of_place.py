@@ -40,7 +40,7 @@ def rewrite(case: Case, step: Step) -> list[Edit]:
     for flag in ("inplace", "out"):
         if names.keyword(node, flag):
             return change.drop_keyword(site, flag) + _rebind(site, whole.node)
-    is_own_call = names.last_name(node) == step.op  # and no library function that makes it
+    is_own_call = (call := case.call(step)) and call.calls("torch", step.op)  # no wrapper's arguments
     if is_own_call and isinstance(node, ast.Call) and len(node.args) - 1 == ops.INPLACE_AT.get(step.op):
         return change.replace(site.at(node.args[-1]), "False") + _rebind(site, whole.node)
     if writes.is_partial(case, step):
@@ -56,7 +56,8 @@ def rewrite(case: Case, step: Step) -> list[Edit]:
         return []
     if step.op in _ONLY_IN_PLACE:
         return change.append_call(site.at(inner), ".clone()") + _rebind(site, inner)
-    return change.rename_method(site, names.last_name(node).rstrip("_")) + _rebind(site, inner)
+    name = names.last_name(node)
+    return change.rename_method(site, name.rstrip("_")) + _rebind(site, inner) if name.endswith("_") else []
 
 
 def _chain(node: ast.AST) -> list[ast.AST]:

@@ -60,6 +60,9 @@ BODIES = [
     "h = w.exp() - 2; out = h.sin(); r = nn.functional.relu(h, True); return out + r + h",
     "h = w.exp() - 2; r = nn.functional.leaky_relu(h.tanh(), 0.2, True); return r",
     "h = w.tanh(); nn.functional.elu(h, 0.5, True); return h + 1",
+    "act = nn.functional.leaky_relu; return act(w.tanh(), 0.2, True)",
+    "b = Box(); b.act = nn.functional.leaky_relu; return b.act(w.tanh(), 0.2, True)",
+    "b = Box(); b.act = nn.functional.elu; h = w.tanh(); b.act(h, 0.5, True); return h + 1",
     "h = w.exp() - 2; r = nn.LeakyReLU(0.2, True)(h.tanh()); return r",
 ]
 PROGRAM = """import collections, functools, torch
@@ -98,3 +101,11 @@ def test_a_copy_for_a_reader_that_may_run_after_the_write_is_not_safe(session, l
     source = PROGRAM.format(f"h = w.exp(); later = {lazy}; h *= 2; return next(later)")
     session.ok(source, "w = torch.ones(3, requires_grad=True)")
     assert session.diagnose("f(w).sum().backward()").fixes[0].safety == "review"
+
+
+def test_a_write_that_cannot_be_rewritten_gets_no_fix_that_changes_nothing(session):
+    source = PROGRAM.format("b = Box(); b.act = eval('nn.functional.elu'); return b.act(w.tanh(), 0.5, True)")
+    session.ok(source, "w = torch.ones(3, requires_grad=True)")
+    finding = session.diagnose("%%gradwatch\nf(w).sum().backward()")
+    assert finding.code == "modified-in-place"
+    assert [fix.title for fix in finding.fixes if not fix.edits] == []
