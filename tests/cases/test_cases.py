@@ -54,9 +54,11 @@ def shown(action, *arguments):
         pytest.skip("the cases are proved on torch 2.13, and this version does not show the fault")
 
 
-def as_text(report):
+def as_text(report, case):
     """Measured numbers differ from one processor to the next, so they are left out."""
     text = render_text(report)
+    if any("line_search_fn" in cell for cell in case["cells"]):  # rounding decides when a search ends
+        text = re.sub(r"\d+(?= backward passes)", "#", text)
     fix = first_fix(report.findings)
     measured = r"(?<![\w.])-?(\d[\d,]*\.\d+(e[-+]?\d+)?|\d+e[-+]\d+)"
     lines = (line if line.startswith("  ") else re.sub(measured, "#", line) for line in text.split("\n"))
@@ -77,7 +79,7 @@ def notebook(bare_session):
 def test_case(notebook, case, snapshot):
     """With the automatic panel where autograd raises, and watched otherwise."""
     findings = shown(reproduce, notebook, case, WATCH if needs_watch(case) else "")
-    text = as_text(notebook.report) if notebook.report else "No report.\n"
+    text = as_text(notebook.report, case) if notebook.report else "No report.\n"
     hits = judge(notebook, case, findings)
     if asks_restart(case):
         hits["restart"] = restarts(notebook, case, first_fix(findings))
@@ -97,7 +99,7 @@ def test_error_watched(notebook, case):
 def test_healthy(notebook, case, snapshot):
     assert reproduce(notebook, case, WATCH) == ()
     if PROVED_HERE:
-        assert as_text(notebook.report) == snapshot(extension_class=Text)
+        assert as_text(notebook.report, case) == snapshot(extension_class=Text)
 
 
 @named([case for case in CASES if not case["codes"] and "error" in case])

@@ -108,6 +108,16 @@ def test_only_a_run_that_learns_is_green(watch, cell, ending, green):
     assert report.learning.learns is green
 
 
+def test_every_pass_of_a_line_search_is_counted(watch, session):
+    report = watch(
+        "opt = torch.optim.LBFGS(model.parameters(), max_iter=8, line_search_fn='strong_wolfe')\n"
+        "def closure():\n    opt.zero_grad()\n    loss = F.mse_loss(model(x), y)\n    loss.backward()\n"
+        "    losses.append(loss.item())\n    return loss\n"
+        "for _ in range(3):\n    opt.step(closure)"
+    )
+    assert f" in {len(session['losses'])} backward passes and 3 steps." in report.headline
+
+
 def test_each_loss_is_named_and_one_that_rises_is_not_green(watch):
     report = watch(
         "other = nn.Linear(4, 1)\n"

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.jit import _recursive
 from watch_twins import HELPERS, outcome, same_when_watched, summaries
 
 # TorchScript reads source from files.
@@ -205,7 +206,7 @@ def plain(bare_session, tmp_path):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_it_behaves_as_in_plain_torch(plain, name):
+def test_it_behaves_as_in_plain_torch(plain, name, monkeypatch):
     if name == "compile, attention" and torch.__version__ < "2.13":
         pytest.skip("plain torch does not run this")
     cell, word = PROGRAMS[name]
@@ -213,6 +214,8 @@ def test_it_behaves_as_in_plain_torch(plain, name):
     for header in ("# without the extension", "# idle", "%%gradwatch"):
         torch.compiler.reset()
         torch.jit._state._clear_class_state()
+        # TorchScript keeps a module class's optimised code, which rounds otherwise than its first call.
+        monkeypatch.setattr(_recursive, "concrete_type_store", _recursive.ConcreteTypeStore())
         runs.append(outcome(plain, cell, header) | {"warnings": None})
         report = plain.report
         plain.ok("%load_ext grad_doctor")
