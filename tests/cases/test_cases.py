@@ -31,6 +31,10 @@ NEED_TORCH_2_13 = {
     "flow/grad-off-in-old-cell",  # `mse_loss` on two dtypes
     "training/activation-slope-is-plain-tensor",  # `add_param_group` on Adagrad
 }
+DECIDED_BY_ROUNDING = {
+    "healthy/healthy-already-converged": r"(?<=got gradients).*moved",  # whether a step changes the last bit
+    "numerics/gaze-angle-reaches-the-edge-of-acos": r"(?<=In pass )\d+",  # when a cosine rounds to 1
+}
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -59,6 +63,8 @@ def as_text(report, case):
     text = render_text(report)
     if any("line_search_fn" in cell for cell in case["cells"]):  # rounding decides when a search ends
         text = re.sub(r"\d+(?= backward passes)", "#", text)
+    if rounded := DECIDED_BY_ROUNDING.get(case["name"]):
+        text = re.sub(rounded, "#", text)
     fix = first_fix(report.findings)
     measured = r"(?<![\w.])-?(\d[\d,]*\.\d+(e[-+]?\d+)?|\d+e[-+]\d+)"
     lines = (line if line.startswith("  ") else re.sub(measured, "#", line) for line in text.split("\n"))
